@@ -6,6 +6,7 @@ A NAME is a case, a topic, or a pattern such as 'attention_64_*'. The topics are
 memory, products, attentions   the 30 workloads
 gradients                      five of them forward and backward, and a perceptron's training step
 rows, shapes, forward          other row lengths, other products, and attention of other sizes
+shapes_tf32, shapes_f64        those products in TF32 and in f64
 sweep, long, window            attention forward and backward
 convolutions                   a seeded sweep of 100, against cuDNN
 training, irregular, loops, dense, science, serving

@@ -142,6 +142,8 @@ struct tx_stage {
   tx_expr unsplit_rows;    // all the rows, in the partial sums of passes/graph/split_reduction.c
   tx_expr unsplit_columns; // and all the columns, if it is those that are split
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
+  bool converts_operands; // then its term is the product of their values, which its kernel takes to
+  tx_dtype operand_type;  // this type
 };
 
 typedef enum { TX_PARAMETER_INPUT, TX_PARAMETER_WEIGHTS, TX_PARAMETER_STATE } tx_parameter_kind;

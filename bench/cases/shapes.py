@@ -1,10 +1,11 @@
-"""The workloads at other shapes: softmax and layer norm over several row lengths, and bf16 products.
+"""The workloads at other shapes: softmax and layer norm over several row lengths, and products in bf16, TF32 and f64.
 
 A layout's two letters say whether the left and the right operand are stored transposed.
 """
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from cases import workloads
@@ -12,6 +13,7 @@ from cases.case import Case
 from suite import ROW_LENGTHS, ROW_WORKLOADS
 
 ROW_ELEMENTS = 1 << 26
+TYPES = {"bf16": "shapes", "tf32": "shapes_tf32", "f64": "shapes_f64"}  # and their topics
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SHAPES = (  # batch, M, N, K, layout
     *(
@@ -41,28 +43,32 @@ def over_rows(name: str, length: int) -> Case:
     return replace(workloads.BY_NAME[name], name=f"{name}_{length}", topic="rows", sizes=sizes, peers=())
 
 
-def product(batch: int, m: int, n: int, k: int, layout: str) -> Case:
+def product(dtype: str, batch: int, m: int, n: int, k: int, layout: str) -> Case:
     def reference(a: Tensor, b: Tensor) -> Tensor:
+        torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
         c = (a.mT if left else a).squeeze(0) @ (b.mT if right else b).squeeze(0)
+        torch.backends.cuda.matmul.allow_tf32 = False
         return c.view(len(a), *c.shape[-2:])
 
     left, right = (letter == "t" for letter in layout)
     a = ("K, M", "transpose(a)") if left else ("M, K", "a")
     b = ("N, K", "transpose(b)") if right else ("K, N", "b")
-    source = f"input a: bf16[B, {a[0]}]; input b: bf16[B, {b[0]}]; output c = {a[1]} @ {b[1]}"
+    element, suffix = dtype.replace("tf32", "f32"), f"_{dtype}" * (dtype != "bf16")
+    source = f"input a: {element}[B, {a[0]}]; input b: {element}[B, {b[0]}]; output c = {a[1]} @ {b[1]}"
     return Case(
-        f"product_{f'{batch}_of_' * (batch > 1)}{m}x{n}x{k}_{layout}",
-        "shapes",
+        f"product_{f'{batch}_of_' * (batch > 1)}{m}x{n}x{k}_{layout}{suffix}",
+        TYPES[dtype],
         reference,
         tiny={"B": min(batch, 2), "M": 9, "N": 16, "K": 24},
         source=source,
         sizes={"B": batch, "M": m, "N": n, "K": k},
         peers=("cublas",),
-        strict=True,
+        strict=dtype == "bf16",
+        tf32=dtype == "tf32",
     )
 
 
 CASES = (
     *(over_rows(name, length) for name in ROW_WORKLOADS for length in ROW_LENGTHS),
-    *(product(*shape) for shape in SHAPES),
+    *(product(dtype, *shape) for dtype in TYPES for shape in SHAPES),
 )

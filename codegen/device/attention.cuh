@@ -272,8 +272,8 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     UNROLL for (u32 &word : rows.weights) fence_operand(word);
     wgmma_fence();
     UNROLL for (int step = 0; step < C::KEYS / 16; step++) {
-      wgmma_rs<TYPE>(rows.output[0], rows.weights + 4 * step,
-                     matrix_descriptor<true>(value_stage(), step) + HIGHER);
+      wgmma_rs<TYPE, true>(rows.output[0], rows.weights + 4 * step,
+                           matrix_descriptor<true>(value_stage(), step) + HIGHER, true);
     }
     wgmma_commit();
   }

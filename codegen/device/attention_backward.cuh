@@ -296,8 +296,8 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
 
   template <int COUNT>
   __device__ void issue_sum(float (&acc)[COUNT], u32 (&left)[C::QUERIES / 4], int right) const {
-    UNROLL for (int step = 0; step < C::QUERIES / 16; step++)
-        wgmma_rs<TYPE>(acc, left + 4 * step, descriptor<QUERY_TILE>(step_queries, right + step * 2048));
+    UNROLL for (int step = 0; step < C::QUERIES / 16; step++) wgmma_rs<TYPE, true>(
+        acc, left + 4 * step, descriptor<QUERY_TILE>(step_queries, right + step * 2048), true);
   }
 
   template <class T, int COUNT> __device__ static void fence_all(T (&values)[COUNT]) {

@@ -36,18 +36,27 @@ template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N> struct PartialSu
   }
 };
 
-// merge_split_k: for splits that run side by side. True in the last to finish, which has the result.
-template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+// merge_split_k: for splits that run side by side, in a tree with so many branches at each node. The last of
+// a node's to finish adds them up and goes on. True in the one that has the result.
+template <int SPLITS, int BRANCHES, class Accumulator, int ROW_BLOCKS, int N>
 __device__ inline bool merge_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int group, int split, void *workspace,
                                      u32 *counters) {
   const PartialSums<SPLITS, Accumulator, ROW_BLOCKS, N> partials(workspace, group);
-  partials.put(split, acc);
-  if (!is_last_warp_of(SPLITS, counters, group))
-    return false;
-  UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
-  // As many splits are in flight together as there are registers for.
-  constexpr int TOGETHER = ROW_BLOCKS * N <= 32 ? 4 : ROW_BLOCKS * N <= 64 ? 2 : 1;
-  _Pragma("unroll TOGETHER") for (int other = 0; other < SPLITS; other++) partials.add(other, acc);
+  ROLLED for (int apart = 1; apart < SPLITS; apart *= BRANCHES) {
+    const int first = SPLITS == BRANCHES ? 0 : split - split % (apart * BRANCHES),
+              count = min((SPLITS - first + apart - 1) / apart, BRANCHES);
+    if (count == 1)
+      continue;
+    partials.put(split, acc);
+    if (!is_last_warp_of(count, counters, group * SPLITS + first + apart))
+      return false;
+    UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
+    // As many splits are in flight together as there are registers for.
+    constexpr int TOGETHER = ROW_BLOCKS * N <= 32 ? 4 : ROW_BLOCKS * N <= 64 ? 2 : 1;
+    _Pragma("unroll TOGETHER") for (int other = 0; other < count; other++)
+        partials.add(first + other * apart, acc);
+    split = first;
+  }
   return true;
 }
 
@@ -145,6 +154,11 @@ struct StagingBuffer {
   template <class T> __device__ T *at(int row, int column) const {
     const int byte = column * sizeof(T);
     return reinterpret_cast<T *>(tile() + row * 128 + ((byte / 16 ^ row % 8) * 16 | byte % 16));
+  }
+  template <class T, int ROWS> __device__ Vector<T, ROWS> down(int top, int column) const {
+    Vector<T, ROWS> vector{};
+    UNROLL for (int k = 0; k < ROWS; k++) vector.fill(k, *at<T>(top + k, column));
+    return vector;
   }
   template <class T, int COLUMNS, class Value> __device__ void put(const Value *values) const {
     const int lane = threadIdx.x % 32;

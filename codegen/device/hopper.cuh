@@ -163,7 +163,8 @@ __device__ inline void fence_operand(float &value) { asm volatile("" : "+f"(valu
 __device__ inline void fence_operand(int &value) { asm volatile("" : "+r"(value)::"memory"); }
 __device__ inline void fence_operand(unsigned &value) { asm volatile("" : "+r"(value)::"memory"); }
 
-// wgmma_rs: acc += a * b, as wgmma with b transposed. The four words of `a` are the warp's 16
-// rows, as mma takes them, and must stay as they are until the product is awaited.
-template <Operand TYPE, int HALF_N>
-__device__ inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b);
+// wgmma_rs: the same with `a` in registers. Its four words are the warp's 16 rows, as mma takes them, and
+// must stay as they are until the product is awaited.
+template <Operand TYPE, bool B_TRANSPOSED, int HALF_N>
+__device__ inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b,
+                                int accumulates);

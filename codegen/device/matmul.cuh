@@ -146,8 +146,17 @@ template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> stru
       pipeline.template release<C::CLUSTER>(pipeline.count - 1);
   }
 
+  // Products of parts i and j are of the order i + j, and count 2^(-8 * order).
+  template <int INNER>
+  __device__ static void add_order(Accumulator *totals, Accumulator (&inner)[INNER], int order) {
+    UNROLL for (int k = 0; k < INNER; k++) {
+      fence_operand(inner[k]);
+      totals[k] = order ? fmaf(inner[k], 1.0f / (1 << 8 * order), totals[k]) : totals[k] + inner[k];
+    }
+  }
+
   // The tensor cores' own accumulation is too coarse for 8-bit floats and split precision, so each stage's
-  // result joins the total by an ordinary addition. Products of parts i and j count 2^(-8 * (i + j)).
+  // result joins the total by an ordinary addition.
   __device__ void accumulate_in_two_levels(Accumulators &acc) const {
     constexpr int INNER = C::WGMMA_N / 2;
     Accumulator inner[INNER];
@@ -160,11 +169,7 @@ template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> stru
         wgmma_wait<0>();
         if (first + INNER == ALL && order == 0)
           pipeline.template release<C::CLUSTER>(pipeline.count);
-        UNROLL for (int k = 0; k < INNER; k++) {
-          fence_operand(inner[k]);
-          Accumulator &total = acc[first / N][first % N + k];
-          total = order ? fmaf(inner[k], 1.0f / (1 << 8 * order), total) : total + inner[k];
-        }
+        add_order(&acc[first / N][first % N], inner, order);
       }
     }
   }
@@ -200,16 +205,21 @@ template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> stru
     advance(acc, share ? start(share) : 0, start(share + 1));
   }
 
+  __device__ static void await_products(Accumulators &acc) {
+    wgmma_wait<0>();
+    UNROLL for (int k = 0; k < ALL; k++) fence_operand(acc[k / N][k % N]);
+  }
+
   // After a tile's last step, waits for its accumulators.
   __device__ void consumer_tail(Accumulators &acc) const {
     if constexpr (!C::TWO_LEVELS) {
-      wgmma_wait<0>();
+      await_products(acc);
       pipeline.template release<C::CLUSTER>(pipeline.count - 1);
-      UNROLL for (int k = 0; k < ALL; k++) fence_operand(acc[k / N][k % N]);
     }
   }
 
-  __device__ void consume(Accumulators &acc, int steps) {
+  // A tile's steps stand between these two.
+  __device__ void take_turn(Accumulators &acc) const {
     // The first product ignores its accumulators, but the compiler cannot know, and would keep the last
     // tile's.
     if constexpr (C::TWO_LEVELS || ALL > 128) {
@@ -217,9 +227,16 @@ template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> stru
     }
     if (C::PING_PONG)
       named_barrier_sync(1 + consumer, 256);
-    advance(acc, 0, steps);
+  }
+  __device__ void pass_turn() const {
     if (C::PING_PONG)
       named_barrier_arrive(2 - consumer, 256);
+  }
+
+  __device__ void consume(Accumulators &acc, int steps) {
+    take_turn(acc);
+    advance(acc, 0, steps);
+    pass_turn();
     consumer_tail(acc);
     pipeline.count += C::PING_PONG ? steps : 0;
   }

@@ -188,18 +188,21 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
   tx_open_loop(emitter, step);
   tx_expr at = tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32),
                       tx_lane_in_warp(emitter));
-  tx_expr row =
-      path->downward ? tx_remainder(graph, at, TX_ACCUMULATOR_ROWS) : tx_quotient(graph, at, across);
-  tx_expr column =
-      path->downward ? tx_quotient(graph, at, TX_ACCUMULATOR_ROWS) : tx_remainder(graph, at, across);
-  column = tx_times(graph, column, path->vector);
+  int run = path->downward ? TX_ACCUMULATOR_ROWS / path->vector : across;
+  tx_expr along = tx_times(graph, tx_remainder(graph, at, run), path->vector),
+          line = tx_quotient(graph, at, run), row = path->downward ? along : line,
+          column = path->downward ? line : along;
   tx_expr exists = tx_locate_in_subtile(subtile, row, tx_plus(graph, column, first_column), point);
   const char *element = tx_memory_type(store->stage->type),
              *type = path->vector > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, path->vector)
                                       : element;
   const char *row_text = tx_text(emitter, row), *column_text = tx_text(emitter, column);
-  TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(%s.at<%s>(%s, %s));", type,
-          writer->staging, element, row_text, column_text);
+  if (path->downward && path->vector > 1)
+    TX_LINE(emitter, "const auto value = %s.down<%s, %d>(%s, %s);", writer->staging, element, path->vector,
+            row_text, column_text);
+  else
+    TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(%s.at<%s>(%s, %s));", type,
+            writer->staging, element, row_text, column_text);
   if (own_row) {
     TX_LINE(emitter, "const int row = __shfl_sync(~0u, %s, %s);", own_row, row_text);
     point[form->rows[0]] = tx_named_index(emitter, "row", tx_axis_size(form, form->rows[0]));

@@ -35,11 +35,12 @@ void tx_define_wgmma(tx_emitter *emitter, tx_dtype type, int columns, tx_wgmma_o
   tx_writer text = {.context = context};
   tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void ");
   if (a == TX_IN_REGISTERS) {
-    tx_write(&text, "wgmma_rs<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n",
-             tx_operand_name(type), n);
-    write_asm(&text, type, n, "1",
-              tx_format(context, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1", n, n + 1, n + 2, n + 3, n + 4),
-              "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
+    tx_write(&text, "wgmma_rs<Operand::of_%s, %d>(float (&d)[%d], const u32 *a, u64 b, int accumulates) {\n",
+             tx_operand_name(type), b, n);
+    write_asm(&text, type, n, tx_format(context, "%%%d", n + 5),
+              tx_format(context, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1%s", n, n + 1, n + 2, n + 3, n + 4,
+                        tx_type_bytes(type) == 2 ? tx_format(context, ", %d", b) : ""),
+              "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(accumulates)");
   } else {
     tx_write(&text, "wgmma<Operand::of_%s, %d, %d>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
              tx_operand_name(type), a, b, tx_accumulator_type(type), n);
@@ -52,9 +53,14 @@ void tx_define_wgmma(tx_emitter *emitter, tx_dtype type, int columns, tx_wgmma_o
   TX_PUSH(context, emitter->code->preludes, tx_format(context, "%s}\n#endif\n", tx_written(&text)));
 }
 
+static tx_register_budget budget_of(const tx_tiling *tiling) {
+  return tx_converts_b(tiling->form) ? tx_wgmma.converting_registers
+                                     : tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps];
+}
+
 const char *tx_open_producers(const tx_tiling *tiling, const char *type) {
   tx_emitter *emitter = tiling->emitter;
-  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].producer;
+  int registers = budget_of(tiling).producer;
   tx_open(emitter, "if (thread == 32)");
   for (int k = 0; k < emitter->code->arguments.count; k++)
     if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
@@ -78,7 +84,7 @@ void tx_open_producer_warp(tx_emitter *emitter, int number, bool has_one_thread)
 }
 
 tx_expr tx_open_consumers(const tx_tiling *tiling) {
-  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].consumer;
+  int registers = budget_of(tiling).consumer;
   tx_close(tiling->emitter);
   tx_close(tiling->emitter);
   tx_open(tiling->emitter, "else");

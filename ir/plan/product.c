@@ -4,7 +4,6 @@
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
 
-static const double PART_SCALE = 1.0 / 256;
 // How much fuller tiles must be along outer axes, whose elements are further apart; set by hand.
 static const double FULLER = 1.3;
 
@@ -15,6 +14,7 @@ typedef struct {
   int padded_count;
   tx_dimension padded[TX_MAX_RANK];
   bool may_gather;
+  tx_conversion conversion;
 } access;
 
 // Data may be anything, and a coordinate has 32 bits. So a subscript's data is held to where it just leaves
@@ -100,21 +100,36 @@ static bool is_irregular(tx_graph *graph, const tx_product_form *form, tx_expr i
          (form->length && tx_mentions(graph, form->length, index)) || is_guarded(graph, form, index);
 }
 
+// A conversion need not be linear in an axis's indices. `outer` is what the axis was without this one.
+static void move_conversions(tx_graph *graph, access sides[2], tx_expr outer, tx_expr index, tx_expr axis) {
+  tx_expr from[] = {index, outer}, to[] = {axis, NULL};
+  if (outer) {
+    to[0] = tx_remainder(graph, axis, tx_extent(index)->value.integer);
+    to[1] = tx_quotient(graph, axis, tx_extent(index)->value.integer);
+  }
+  for (access *side = sides; side < sides + 2; side++)
+    side->conversion.value = tx_substitute(graph, side->conversion.value, from, to, outer ? 2 : 1);
+}
+
 // As an access is linear in the indices of one axis, the innermost can stand for them all.
 static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2], tx_product_form *form) {
   tx_expr stand_ins[TX_MAX_DOMAIN];
   for (int k = 0, last = -1; k < sum->depth; k++) {
-    tx_expr index = sum->domain[k], extent = tx_extent(index);
+    tx_expr index = sum->domain[k], extent = tx_extent(index), outer = NULL;
     stand_ins[k] = tx_integer(graph, 0);
-    if (tx_equals(extent, 1))
+    if (tx_equals(extent, 1)) {
+      move_conversions(graph, sides, NULL, index, stand_ins[k]);
       continue;
+    }
     if (last >= 0 && (last < sum->rank) == (k < sum->rank) && !is_irregular(graph, form, sum->domain[last]) &&
         !is_irregular(graph, form, index) && runs_on(graph, &sides[0], sum->domain[last], index) &&
         runs_on(graph, &sides[1], sum->domain[last], index)) {
-      extent = tx_multiply(graph, tx_extent(form->axes[--form->count]), extent);
+      outer = form->axes[--form->count];
+      extent = tx_multiply(graph, tx_extent(outer), extent);
       stand_ins[last] = stand_ins[k];
     }
     stand_ins[k] = form->axes[form->count] = tx_index(graph, AXIS_NUMBER + form->count, extent);
+    move_conversions(graph, sides, outer, index, stand_ins[k]);
     form->count++;
     form->outputs = k < sum->rank ? form->count : form->outputs;
     last = k;
@@ -218,7 +233,7 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
 // All that no tile extends along fits one more dimension.
 static bool find_view(tx_graph *graph, const tx_product_form *form, access rest, const int *axes, int count,
                       tx_view *view) {
-  *view = (tx_view){.parts = {rest.stage}};
+  *view = (tx_view){.parts = {rest.stage}, .conversion = rest.conversion};
   for (int k = 0; k < count; k++)
     if (!take_axis(graph, form, axes[k], &rest, view))
       return false;
@@ -239,19 +254,6 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
              view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
 }
 
-tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count) {
-  if (count == 1)
-    return reads[0];
-  return tx_apply(
-      graph, TX_OP_FMA,
-      (tx_expr[]){tx_join_parts(graph, reads + 1, count - 1), tx_real(graph, TX_F32, PART_SCALE), reads[0]});
-}
-
-tx_expr tx_first_part(tx_expr value) {
-  return value->op == TX_OP_FMA && tx_equals_real(value->operands[1], PART_SCALE) ? value->operands[2]
-                                                                                  : value;
-}
-
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view) {
   access access;
@@ -267,7 +269,7 @@ bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, co
 
 static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis,
                                  tx_view *view) {
-  view->transposed = tx_can_transpose(access->stage->type) &&
+  view->transposed = (form->converted.parts || tx_can_transpose(access->stage->type)) &&
                      find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
   return view->transposed;
 }
@@ -277,6 +279,7 @@ static bool is_own_axis(tx_graph *graph, const tx_product_form *form, int axis, 
                         const access *other) {
   tx_expr index = form->axes[axis];
   return uses(graph, own, index) && !uses(graph, other, index) && !is_guarded(graph, form, index) &&
+         !(other->conversion.value && tx_mentions(graph, other->conversion.value, index)) &&
          !(form->length && tx_mentions(graph, form->length, index));
 }
 
@@ -348,69 +351,59 @@ static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups)
   return tx_substitute(graph, read, nodes.items, &groups->index, 1);
 }
 
-// Of a sum over the product of these reads, one for each part. `b` supplies the columns.
-static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int parts,
-                      tx_product_form *form) {
+// Or if only threads can transpose it.
+static void convert_if(tx_graph *graph, tx_view *view, bool is_needed) {
+  tx_dtype type = view->parts[0]->type;
+  if (!view->conversion.value && (is_needed || (view->transposed && !tx_can_transpose(type))))
+    view->conversion = tx_plain_conversion(graph, type);
+}
+
+// The one main loop that converts always takes A through registers, and has no threads left to gather rows.
+static bool settle_conversions(tx_graph *graph, tx_product_form *form) {
+  convert_if(graph, &form->b, false);
+  convert_if(graph, &form->a, tx_converts_b(form));
+  return tx_converts(form) && tx_count_parts(&form->a) == 1 && !tx_gathers(form) && !form->groups.index;
+}
+
+// `b` supplies the columns.
+static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_product_operand *a,
+                      const tx_product_operand *b, tx_product_form *form) {
   access sides[2];
   *form = (tx_product_form){.length = sum->length, .guard = tx_guard_of(sum)};
-  tx_expr in_group = take_groups(graph, b[0], &form->groups);
-  if (!split_read(graph, a[0], NULL, &sides[0]) ||
+  if (sum->converts_operands)
+    form->converted = (tx_operand_format){sum->operand_type, sum->precision_parts};
+  tx_expr in_group = take_groups(graph, b->reads[0], &form->groups);
+  if (!split_read(graph, a->reads[0], NULL, &sides[0]) ||
       !split_read(graph, in_group, form->groups.index, &sides[1]) || (form->groups.index && form->length))
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
+  sides[0].conversion = a->conversion;
+  sides[1].conversion = b->conversion;
   merge_indices(graph, sum, sides, form);
   if (!find_tiled_axes(graph, sides, form))
     return false;
-  for (int part = 0; part < parts; part++) {
-    form->a.parts[part] = a[part]->stage;
-    form->b.parts[part] = b[part]->stage;
+  for (int part = 0; part < TX_PRECISION_PARTS; part++) {
+    form->a.parts[part] = part < a->parts ? a->reads[part]->stage : NULL;
+    form->b.parts[part] = part < b->parts ? b->reads[part]->stage : NULL;
   }
-  return true;
+  return !sum->converts_operands || settle_conversions(graph, form);
 }
 
-// Parts were made in their order.
-static void add_part(tx_expr *parts, int *count, tx_expr read) {
-  int at = (*count)++;
-  for (; at > 0 && parts[at - 1]->stage->id > read->stage->id; at--)
-    parts[at] = parts[at - 1];
-  parts[at] = read;
-}
-
-// An output is written fastest along its last axis. The factor is set by hand.
+// An output is written fastest along its last axis, and an operand converted fastest as A. The factors are
+// set by hand.
 static double merit(const tx_product_form *form) {
-  const double strided_store_factor = 0.7;
-  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : strided_store_factor);
-}
-
-// Leaves out the reads within subscripts.
-static tx_exprs find_operand_reads(tx_graph *graph, const tx_stage *product) {
-  tx_exprs all = tx_find_nodes(graph, product->body, TX_OP_READ), outer = {0};
-  TX_EACH (read, all) {
-    bool is_within = false;
-    TX_EACH (other, all)
-      is_within |= other != read && tx_mentions(graph, *other, *read);
-    if (!is_within)
-      TX_PUSH(graph->context, outer, *read);
-  }
-  return outer;
+  const double strided_store_factor = 0.7, converted_b_factor = 0.65;
+  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : strided_store_factor) *
+         (tx_converts_b(form) ? converted_b_factor : 1);
 }
 
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
-  tx_expr reads[2][TX_PRECISION_PARTS];
-  int counts[2] = {0, 0}, parts = product->precision_parts;
-  tx_exprs all = find_operand_reads(graph, product);
-  TX_EACH (read, all) {
-    int side = (*read)->count != all.items[0]->count ||
-               !tx_are_same((*read)->operands, all.items[0]->operands, (*read)->count);
-    if (counts[side] == parts)
-      return false;
-    add_part(reads[side], &counts[side], *read);
-  }
-  if (parts == 0 || counts[0] != parts || counts[1] != parts)
+  tx_product_operand sides[2];
+  if (!tx_find_product_operands(graph, product, sides))
     return false;
   tx_product_form other;
-  bool found = find_form(graph, product, reads[0], reads[1], parts, form);
-  if (!find_form(graph, product, reads[1], reads[0], parts, &other))
+  bool found = find_form(graph, product, &sides[0], &sides[1], form);
+  if (!find_form(graph, product, &sides[1], &sides[0], &other))
     return found;
   *form = found && merit(form) >= merit(&other) ? *form : other;
   return true;

@@ -2,10 +2,10 @@
 // operand as a strided view of at most five dimensions, from which a tile is a box.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/plan/operand.h"
 #include "ir/plan/tensor_core.h"
 
-enum { TX_PRECISION_PARTS = 3, TX_MOST_ROW_AXES = 3 };
+enum { TX_MOST_ROW_AXES = 3 };
 
 typedef struct {
   tx_expr coordinate; // in terms of the product's axes; it may read data
@@ -26,7 +26,14 @@ typedef struct {
   int gathered;
   bool transposed; // it is contiguous along M or N rather than K
   int page;        // 0, or a box may span only so many keys, from a multiple of that on (ir/attention.h)
+  tx_conversion conversion; // over the axes
 } tx_view;
+
+// What the tensor cores take.
+typedef struct {
+  tx_dtype type;
+  int parts;
+} tx_operand_format;
 
 // A grouped product has a B for each group of its rows (TX_OP_GROUPED). Its tiles take the rows group by
 // group.
@@ -45,17 +52,14 @@ typedef struct {
   int column, depth;                     // its N and K axes
   tx_view a, b;
   tx_row_groups groups;
-  tx_expr length; // of a ragged K axis, for each batch; otherwise NULL
-  tx_expr guard;  // of the sum (see tx_guard_of), over axes that are not tiled; or NULL
+  tx_expr length;              // of a ragged K axis, for each batch; otherwise NULL
+  tx_expr guard;               // of the sum (see tx_guard_of), over axes that are not tiled; or NULL
+  tx_operand_format converted; // it has no parts if the views are already that
 } tx_product_form;
 
-// Finds the form of a stage that the passes have prepared, whose body multiplies two reads,
-// with whichever side gives fuller tiles as the columns.
+// Finds the form of a stage that the passes have prepared, with whichever side gives fuller tiles as the
+// columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
-
-// The value that reads of an operand's parts stand for. One part is the operand itself.
-tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count);
-tx_expr tx_first_part(tx_expr value);
 
 // The view of a read, or of joined parts, in terms of the form's axes, whose first dimensions are these of
 // them.
@@ -86,17 +90,26 @@ static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }
 static inline bool tx_gathers(const tx_product_form *form) { return form->a.gathered || form->b.gathered; }
-static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.parts[0]->type; }
+static inline bool tx_converts(const tx_product_form *form) { return form->a.conversion.value; }
+static inline bool tx_converts_b(const tx_product_form *form) { return form->b.conversion.value; }
+static inline tx_dtype tx_operand_type(const tx_product_form *form) {
+  return form->converted.parts ? form->converted.type : form->a.parts[0]->type;
+}
 static inline int tx_count_parts(const tx_view *view) { return view->parts[2] ? 3 : view->parts[1] ? 2 : 1; }
-static inline int tx_precision_parts(const tx_product_form *form) { return tx_count_parts(&form->a); }
+static inline int tx_precision_parts(const tx_product_form *form) {
+  return form->converted.parts ? form->converted.parts : tx_count_parts(&form->a);
+}
 // Products of parts that split precision takes: those of as many orders as the longer operand has parts.
 static inline int tx_count_products_of_parts(int a, int b) { return a == b ? a * (a + 1) / 2 : a * b; }
 static inline int tx_count_partial_products(const tx_product_form *form) {
-  return tx_count_products_of_parts(tx_count_parts(&form->a), tx_count_parts(&form->b));
+  return tx_count_products_of_parts(tx_precision_parts(form),
+                                    tx_converts_b(form) ? form->converted.parts : tx_count_parts(&form->b));
 }
-// The elements of K in one tile.
+// The elements of K in one tile. Where B is split in shared memory, there is room for only half a row of each
+// part.
 static inline int tx_tile_depth(const tx_product_form *form) {
-  return TX_SWIZZLE_BYTES / tx_type_bytes(tx_operand_type(form));
+  int bytes = tx_converts_b(form) && form->converted.parts > 1 ? TX_SWIZZLE_BYTES / 2 : TX_SWIZZLE_BYTES;
+  return bytes / tx_type_bytes(tx_operand_type(form));
 }
 
 // Whether the tensor cores' own accumulation is too coarse, so that each tile of K must join the total by an

@@ -6,6 +6,7 @@ const tx_tensor_core tx_wgmma = {
     .warps = 4,
     .producer_warps = 4,
     .registers = {[2] = {40, 232}, [3] = {32, 160}},
+    .converting_registers = {56, 224},
     .most_stages = 8,
     .staging_buffer = "StmatrixStagingBuffer",
     .outputs_per_cycle = 32,

@@ -21,17 +21,21 @@ enum { TX_TMA_RANK = 5, TX_TMA_STRIDE_BYTES = 16, TX_TMA_LONGEST_BOX = 256, TX_T
 // hand for an H100, which runs both families.
 enum { TX_SM_BYTES_PER_CYCLE = 52, TX_DRAM_BYTES_PER_CYCLE = 1650 };
 
+// Of a thread.
+typedef struct {
+  int producer, consumer;
+} tx_register_budget;
+
 typedef struct {
   unsigned needs; // capabilities; TMA among them also stores results
   bool takes_fp8; // besides f16, bf16, TF32 and 8-bit integers
   int warps;      // that issue an instruction together, each for one block of accumulators
   // Warps that only load. With none, all threads load, and the stages are free once the main loop has ended.
   int producer_warps;
-  struct {
-    int producer, consumer;
-  } registers[4];             // of a thread, by the number of consumer warpgroups; 0 where none need be moved
-  int most_stages;            // of a product's pipeline
-  const char *staging_buffer; // its class in codegen/device/epilogue.cuh
+  tx_register_budget registers[4];         // by the number of consumer warpgroups; 0 where none need be moved
+  tx_register_budget converting_registers; // where the producer's warpgroup also converts an operand
+  int most_stages;                         // of a product's pipeline
+  const char *staging_buffer;              // its class in codegen/device/epilogue.cuh
 
   // Rates of one SM.
   double outputs_per_cycle; // of a product, that advance by one tile of K

@@ -1,11 +1,13 @@
 // Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
 // (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
+// Where that map would cost more, the product's kernel converts the operand as it loads it.
 #include "passes/gemm/prepare.h"
 #include "passes/conv/convolution.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/chosen.h"
+#include "passes/gemm/convert.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/pad.h"
 #include "passes/gemm/precision.h"
@@ -31,7 +33,7 @@ static const double PACKING_FACTOR = 1.3, NARROW_FACTOR = 2, NARROW_SPLIT_FACTOR
 
 // KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest
 // summed dimension innermost; SLIDING does that to the image behind a window; FLAT gives every index its own
-// element. The last two are the first two, for the tensor from which data chooses.
+// element. The two CHOSEN are the first two, for the tensor from which data chooses. CONVERTED needs no copy.
 typedef enum {
   AS_IT_IS,
   KEEPS_ORDER,
@@ -40,6 +42,7 @@ typedef enum {
   FLAT,
   CHOSEN,
   CHOSEN_FROM_COPY,
+  CONVERTED,
   LAYOUTS
 } packing;
 
@@ -49,17 +52,21 @@ typedef struct {
   tx_map *paddable; // the stages that get a pitch once they are an operand (passes/gemm/pad.h)
   tx_map *copies;   // the gathers that are made only if a product takes them as they are
   tx_map *masked;   // the sums that may be used only in part (passes/gemm/symmetry.h)
+  const tx_operand_sources *sources;
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_dtype type;
   int parts;
   unsigned taps;                         // of a convolution, as bits
   double packing_time, multiplying_time; // of the cheapest product
+  bool converts;                         // likewise
 } preparer;
 
 typedef struct {
   tx_expr reads[TX_PRECISION_PARTS]; // NULL if it cannot have this layout
   double time;
+  bool is_converted;    // then the first of `reads` is its whole value,
+  tx_stages recomputed; // which has taken in these maps
 } operand;
 
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
@@ -242,15 +249,33 @@ static double copying_time(const preparer *preparer, const tx_stage *copy) {
   return tx_launch_time(preparer->graph) + tx_memory_time(2 * tx_stage_size(copy));
 }
 
+// Gives the time of making a stage that would otherwise not be stored.
+static double prepare_to_load(const preparer *preparer, tx_stage *stage) {
+  if (tx_map_get(preparer->paddable, stage))
+    tx_pad_rows(stage);
+  return tx_map_get(preparer->copies, stage) ? copying_time(preparer, stage) : 0;
+}
+
 static operand take_as_it_is(const preparer *preparer, tx_expr read) {
   if (read->op != TX_OP_READ || read->stage->type != preparer->type || preparer->parts > 1 ||
       preparer->variant->unaligned)
     return (operand){0};
-  if (tx_map_get(preparer->paddable, read->stage))
-    tx_pad_rows(read->stage);
-  return (operand){.reads = {read},
-                   .time =
-                       tx_map_get(preparer->copies, read->stage) ? copying_time(preparer, read->stage) : 0};
+  return (operand){.reads = {read}, .time = prepare_to_load(preparer, read->stage)};
+}
+
+static operand convert_on_load(const preparer *preparer, tx_expr factor) {
+  tx_graph *graph = preparer->graph;
+  if (preparer->variant->unaligned || tx_tensor_core_of(&preparer->variant->target) != &tx_wgmma)
+    return (operand){0};
+  int recomputed = graph->recomputed.count;
+  tx_expr value = tx_as_converted(graph, preparer->sources, preparer->sum, factor,
+                                  (tx_operand_format){preparer->type, preparer->parts});
+  operand converted = {.reads = {value}, .is_converted = true};
+  while (graph->recomputed.count > recomputed)
+    TX_PUSH(graph->context, converted.recomputed, graph->recomputed.items[--graph->recomputed.count]);
+  if (value && value->op == TX_OP_READ)
+    converted.time = prepare_to_load(preparer, value->stage);
+  return converted;
 }
 
 static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
@@ -261,6 +286,10 @@ static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, ope
   if (sliding)
     layouts[SLIDING] = pack_keeping_padding(preparer, sliding);
   layouts[FLAT] = pack_flat(preparer, factor);
+  layouts[CONVERTED] = convert_on_load(preparer, factor->value);
+  tx_expr converted = layouts[CONVERTED].reads[0];
+  if (converted && layouts[AS_IT_IS].reads[0] && !tx_mentions(preparer->graph, converted, factor->value))
+    layouts[AS_IT_IS].time = copying_time(preparer, factor->value->stage); // it need not be stored
   tx_expr chosen = tx_as_chosen_read(preparer->graph, preparer->sum, factor->value);
   if (chosen) {
     layouts[CHOSEN] = take_as_it_is(preparer, chosen);
@@ -268,11 +297,17 @@ static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, ope
   }
 }
 
+static tx_expr whole_value(const preparer *preparer, const operand *operand) {
+  return tx_join_parts(preparer->graph, operand->reads, operand->is_converted ? 1 : preparer->parts);
+}
+
 static tx_expr product_of(const preparer *preparer, const operand *a, const operand *b) {
   tx_graph *graph = preparer->graph;
   tx_dtype type = preparer->sum->body->type;
   if (!tx_is_float(type))
     return tx_multiply(graph, tx_convert(graph, a->reads[0], type), tx_convert(graph, b->reads[0], type));
+  if (a->is_converted || b->is_converted)
+    return tx_multiply(graph, whole_value(preparer, a), whole_value(preparer, b));
   tx_expr total = NULL;
   for (int order = preparer->parts - 1; order >= 0; order--) {
     total = total ? tx_multiply(graph, total, tx_real(graph, type, 1.0 / 256)) : NULL;
@@ -289,38 +324,56 @@ static tx_expr under_guard(const preparer *preparer, tx_expr term) {
   return guard ? tx_select(preparer->graph, guard, term, tx_zero(preparer->graph, term->type)) : term;
 }
 
+static void mark_as_product(const preparer *preparer, tx_stage *sum, bool converts) {
+  sum->precision_parts = preparer->parts;
+  sum->converts_operands = converts;
+  sum->operand_type = preparer->type;
+}
+
+// INFINITY if the tensor cores cannot take these layouts.
+static double time_of_product(const preparer *preparer, const operand *a, const operand *b) {
+  tx_stage trial = *preparer->sum;
+  trial.body = under_guard(preparer, product_of(preparer, a, b));
+  mark_as_product(preparer, &trial, a->is_converted || b->is_converted);
+  tx_product_form form;
+  if (!tx_form_of_product(preparer->graph, &trial, &form))
+    return INFINITY;
+  double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
+                tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
+  return tx_tensor_time(work / tx_product_fill(&form)) * (tx_gathers(&form) ? GATHERING_FACTOR : 1) *
+         tx_converting_factor(preparer->graph, &form);
+}
+
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.
 static tx_expr cheapest_product(preparer *preparer) {
-  const tx_stage *sum = preparer->sum;
-  tx_stage trial = *sum;
-  tx_expr cheapest = NULL;
+  tx_graph *graph = preparer->graph;
   operand operands[2][LAYOUTS] = {0};
+  const operand *best[2] = {0};
   tx_convolution convolution;
-  preparer->taps = tx_find_convolution(preparer->graph, sum, false, &convolution) ? convolution.taps : 0;
+  preparer->taps = tx_find_convolution(graph, preparer->sum, false, &convolution) ? convolution.taps : 0;
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_live_share(sum) * tx_tensor_weight(preparer->type);
+  double least = INFINITY;
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
-      tx_product_form form;
-      if (!a->reads[0] || !b->reads[0] || a->time + b->time >= best)
+      if (!a->reads[0] || !b->reads[0] || a->time + b->time >= least)
         continue;
-      trial.body = under_guard(preparer, product_of(preparer, a, b));
-      trial.precision_parts = preparer->parts;
-      double time =
-          tx_form_of_product(preparer->graph, &trial, &form)
-              ? a->time + b->time +
-                    tx_tensor_time(work * tx_count_partial_products(&form) / tx_product_fill(&form)) *
-                        (tx_gathers(&form) ? GATHERING_FACTOR : 1)
-              : INFINITY;
-      if (time < best) {
-        best = time;
-        cheapest = trial.body;
-        preparer->packing_time = a->time + b->time;
+      double time = a->time + b->time + time_of_product(preparer, a, b);
+      if (time < least) {
+        least = time;
+        best[0] = a;
+        best[1] = b;
       }
     }
-  preparer->multiplying_time = best - preparer->packing_time;
-  return cheapest;
+  if (!best[0])
+    return NULL;
+  preparer->packing_time = best[0]->time + best[1]->time;
+  preparer->multiplying_time = least - preparer->packing_time;
+  preparer->converts = best[0]->is_converted || best[1]->is_converted;
+  for (int side = 0; side < 2; side++)
+    TX_EACH (map, best[side]->recomputed)
+      TX_PUSH(graph->context, graph->recomputed, *map);
+  return under_guard(preparer, product_of(preparer, best[0], best[1]));
 }
 
 static bool recognise(preparer *preparer, const tx_stage *sum) {
@@ -338,7 +391,8 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
 
 double tx_time_on_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
   int recomputed = graph->recomputed.count;
-  preparer trial = {graph, variant, .paddable = &(tx_map){0}, .copies = &(tx_map){0}};
+  preparer trial = {graph, variant, .paddable = &(tx_map){0}, .copies = &(tx_map){0},
+                    .sources = TX_NEW(graph->context, tx_operand_sources)};
   bool suits = tx_tensor_core_of(&variant->target) && recognise(&trial, sum) && cheapest_product(&trial);
   graph->recomputed.count = recomputed;
   double factor = trial.parts > 1 ? NARROW_SPLIT_FACTOR : NARROW_FACTOR;
@@ -366,11 +420,11 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   bool is_mirrored = takes_a_triangle(preparer);
   if (model == sum && !scale && !is_mirrored) {
     sum->body = body;
-    sum->precision_parts = preparer->parts;
+    mark_as_product(preparer, sum, preparer->converts);
     return;
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
-  product->precision_parts = preparer->parts;
+  mark_as_product(preparer, product, preparer->converts);
   product->guarded_share = model->guarded_share;
   tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors)
                               : tx_read(graph, product, model->domain);
@@ -387,7 +441,9 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
     return;
   const tx_usage *usage = tx_find_uses(graph);
   tx_map paddable = {0}, copies = {0}, masked = {0};
+  tx_operand_sources sources = {0};
   TX_EACH (stage, graph->stages) {
+    tx_note_operand_source(graph, &sources, *stage, &usage[(*stage)->id]);
     if (tx_may_pad(*stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &paddable, *stage, *stage);
     if (tx_gathers_for_products(graph, *stage, &usage[(*stage)->id]))
@@ -397,7 +453,9 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   }
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies, .masked = &masked}, *stage);
+    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies, .masked = &masked,
+                        .sources = &sources},
+            *stage);
     tx_put_stage(graph, *stage);
   }
 }

@@ -75,17 +75,20 @@ double tx_count_batches(const tx_product_form *form) {
   return batches;
 }
 
-static int store_vector(const tx_access_analysis *analysis, const tx_product_form *form,
-                        const tx_kernel_store *store) {
+static tx_store_path find_store_path(const tx_access_analysis *analysis, const tx_product_form *form,
+                                     const tx_kernel_store *store) {
   tx_graph *graph = analysis->graph;
-  tx_expr column = form->axes[form->column];
-  int bytes = tx_type_bytes(store->stage->type),
-      vector = analysis->variant->unaligned || tx_stride_along(graph, store->offset, column) != 1
-                   ? 1
-                   : TX_VECTOR_BYTES / bytes;
-  vector = tx_aligned_width(tx_subtract(graph, store->offset, column), vector);
-  vector = tx_aligned_width(tx_writable_columns(graph, form, store->stage), vector);
-  return vector * bytes < 4 ? 1 : vector;
+  tx_expr row = form->axes[form->rows[0]], column = form->axes[form->column];
+  bool downward =
+      tx_stride_along(graph, store->offset, column) != 1 && tx_stride_along(graph, store->offset, row) == 1;
+  tx_expr along = downward ? row : column;
+  bool has_runs = tx_stride_along(graph, store->offset, along) == 1 && !analysis->variant->unaligned &&
+                  !(downward && (form->row_count > 1 || form->groups.index));
+  int bytes = tx_type_bytes(store->stage->type), vector = has_runs ? TX_VECTOR_BYTES / bytes : 1;
+  vector = tx_aligned_width(tx_subtract(graph, store->offset, along), vector);
+  vector =
+      tx_aligned_width(downward ? tx_extent(row) : tx_writable_columns(graph, form, store->stage), vector);
+  return (tx_store_path){.vector = vector * bytes < 4 ? 1 : vector, .downward = downward};
 }
 
 static tx_exprs find_tile_loads(tx_graph *graph, const tx_product_form *form, tx_exprs nodes) {
@@ -132,8 +135,7 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
     if (store->is_summed)
       continue;
     tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
-    path->vector = store_vector(analysis, form, store);
-    path->downward = tx_stride_along(graph, store->offset, form->axes[form->rows[0]]) == 1;
+    *path = find_store_path(analysis, form, store);
     epilogue.by_tma =
         epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
   }

@@ -67,7 +67,7 @@ tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, c
 typedef struct {
   tx_view view;  // for TMA
   int vector;    // otherwise, the elements that a thread copies at once,
-  bool downward; // and whether neighbouring threads take neighbouring rows
+  bool downward; // and whether those, and neighbouring threads, run down a column
 } tx_store_path;
 
 // The element-wise work on a product's accumulators, and the stores of its results.

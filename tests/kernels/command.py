@@ -13,7 +13,8 @@ from tests.runner import batch
 
 
 def definitions(sizes):
-    return [word for size in sizes.split() for word in ("-D", size)]
+    """There may be options among them."""
+    return [word for size in sizes.split() for word in ((size,) if size.startswith("--") else ("-D", size))]
 
 
 def write_program(folder, text):

@@ -1,6 +1,6 @@
 """Programs that take every path through the kernel templates, at sizes that the simulator can run.
 
-Each has the sizes to run it with. schedules.py checks them against the reference under several schedules.
+Each has the sizes, and any options, to run it with. schedules.py checks them against the reference under several schedules.
 """
 
 SOFTMAX = "type E = f32; input x: E[M, N]; output y = softmax(x)"
@@ -388,9 +388,28 @@ PROGRAMS |= {
             "M=130 N=132 K=131 E=f32",
         ],
     ),
-    "matmul_rows_by_columns": (PRODUCT.format("M, K", "K, N", "i, k", "k, j"), ["M=200 N=264 K=72 E=f16"]),
-    "matmul_columns_by_columns": (PRODUCT.format("K, M", "K, N", "k, i", "k, j"), ["M=264 N=136 K=70"]),
+    "matmul_rows_by_columns": (
+        PRODUCT.format("M, K", "K, N", "i, k", "k, j"),
+        ["M=200 N=264 K=72 E=f16", "M=200 N=264 K=72 E=f32 --tf32"],
+    ),
+    "matmul_columns_by_columns": (
+        PRODUCT.format("K, M", "K, N", "k, i", "k, j"),
+        ["M=264 N=136 K=70", "M=264 N=136 K=70 E=f32 --tf32", "M=72 N=188 K=331 E=f32"],
+    ),
     "matmul_columns_by_rows": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=136 N=75 K=136"]),
+    "matmul_split_on_load": (
+        "input x: f32[M, K]; weights w: f32[K, N]; input b: f32[N]; output y = relu(x @ w + b)",
+        ["M=200 N=136 K=140"],
+    ),
+    "matmul_work_on_load": (
+        """type E = bf16; input x: E[3, 100, K]; input g: bf16[K]; input s: f32[3, 100]; input w: E[K, 136]
+        h[b, i, k] = max(x[b, i, k] * g[k] + s[b, i], 1); output y = bf16(h) @ bf16(w + 1)""",
+        ["K=200", "K=76 E=f32"],
+    ),
+    "matmul_last_wave": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        ["M=640 N=64 K=1100", "M=320 N=64 K=150 E=f64"],
+    ),
     "matmul_doubles": (
         "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",
         ["N=138"],

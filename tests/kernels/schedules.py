@@ -22,7 +22,7 @@ from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
-from tests.random.contractions import random_contraction
+from tests.random.contractions import random_contraction, random_conversion
 from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
 from tests.random.loops import long_loop_with_gradient, random_loop
@@ -42,6 +42,7 @@ def template_tests(options):
 def product_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"product/seed{seed}", random_contraction(seed), "", options)
+        yield from schedule_tests(f"conversion/seed{seed}", *random_conversion(seed), options)
 
 
 def convolution_tests(options):

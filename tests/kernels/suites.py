@@ -5,7 +5,7 @@
 
 workloads            each benchmark workload, at reduced and at odd sizes
 templates            programs.py, which takes every path through the kernel templates
-products             --count random contractions and convolutions
+products             --count random contractions and convolutions, and products whose operands are converted
 convolutions         --count random ones with groups, transposed or with their gradients; with
                      --set TX_THRESHOLD_DIVISOR=64, small ones are planned as large ones are
 savings              --count random sums of several factors or products, and masked or symmetric products,

@@ -170,6 +170,34 @@ def reduced_product(chance):
     return "\n".join(lines), batch * rows * columns * depth
 
 
+def converted_product(chance):
+    """Operands in any layout that must be split, rounded, transposed or worked on, and whose rows are aligned."""
+    sizes = {name: chance.choice((48, 72, 136, 192, 200, 264)) for name in "ijk"}
+    sizes |= {name: chance.choice((2, 3)) for name in "bml" if chance.random() < 0.25}
+    kind, factors = chance.choice(("f32", "f32", "f32", "bf16", "f16")), []
+    lines, work = [f"size N = {sizes['i']}"], math.prod(sizes.values())
+    sizes["i"] = "N"
+
+    def present(names):
+        return [name for name in names if name in sizes]
+
+    for name, outer, own in (("x", "bml", "i"), ("w", "bl", "j")):
+        indices = present(outer) + chance.sample((own, "k"), 2)
+        small = chance.sample(indices, 1)
+        role = "weights" if name == "w" and chance.random() < 0.4 else "input"
+        lines.append(declare(name, chance.choice((kind, kind, "f32")), indices, sizes).replace("input", role))
+        lines.append(declare(f"{name}s", kind, small, sizes))
+        read, other = f"{name}[{', '.join(indices)}]", f"{name}s[{small[0]}]"
+        value = chance.choice(
+            (read, f"({read} + {other})", f"max({read}, 0.25)", f"where(k <= {own} + 9, {read}, {other})")
+            + (read,) * 4 * (kind == "f32")
+        )
+        factors.append(value if kind == "f32" else f"{kind}({value})")
+    out = present("bm") + chance.sample("ij", 2)
+    lines.append(f"z[{', '.join(out)}] = sum[{', '.join(present('lk'))}]({' * '.join(factors)})")
+    return "\n".join([*lines, epilogue(chance, kind, sizes[out[-1]])]), work
+
+
 def random_program(generate, seed):
     chance = random.Random(seed)
     while True:
@@ -178,11 +206,21 @@ def random_program(generate, seed):
             return text
 
 
-def random_saving(seed):
-    """Not all of the arithmetic that these spell need be done. Gives a text and its sizes."""
-    text = random_program((partial_product, network, reduced_product, chain)[seed % 4], seed)
+def sometimes_bounded(text, seed):
+    """Gives a text whose first line sets N, and its sizes."""
     size, _, rest = text.partition("\n")
     return (f"size N <= 300\n{rest}", f"N={size.split()[-1]}") if seed % 3 == 1 else (text, "")
+
+
+def random_saving(seed):
+    """Not all of the arithmetic that these spell need be done."""
+    generate = (partial_product, network, reduced_product, chain)[seed % 4]
+    return sometimes_bounded(random_program(generate, seed), seed)
+
+
+def random_conversion(seed):
+    text, sizes = sometimes_bounded(random_program(converted_product, seed), seed)
+    return text, sizes + " --tf32" * (seed % 2)
 
 
 def random_contraction(seed):

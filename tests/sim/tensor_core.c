@@ -88,10 +88,11 @@ static void read_row(const matrix *matrix, unsigned row, float *values) {
 static void read_rows_of_a(const pending_product *pending, float *upper, float *lower) {
   const tx_sim_product *product = &pending->product;
   if (product->registers) {
-    const matrix format = {.size = 2, .values = values_by_bits(product->type)};
-    for (size_t k = 0; k < DEPTH_BYTES / 2; k++) {
-      upper[k] = value_at(&format, (const char *)pending->rows[0] + 2 * k);
-      lower[k] = value_at(&format, (const char *)pending->rows[1] + 2 * k);
+    const matrix format = {.size = tx_type_bytes(types[product->type]),
+                           .values = values_by_bits(product->type)};
+    for (int at = 0; at < DEPTH_BYTES; at += format.size) {
+      upper[at / format.size] = value_at(&format, (const char *)pending->rows[0] + at);
+      lower[at / format.size] = value_at(&format, (const char *)pending->rows[1] + at);
     }
     return;
   }

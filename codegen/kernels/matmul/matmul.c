@@ -44,9 +44,13 @@ static tx_expr count_tiles_of_a_batch(const tx_matmul_writer *writer) {
 static void set_work_tiles(tx_matmul_writer *writer, tx_expr row_tiles) {
   tx_graph *graph = writer->emitter->graph;
   writer->tiling.row_tiles = row_tiles;
-  writer->work_tiles =
-      tx_multiply(graph, tx_times(graph, count_tiles_of_a_batch(writer), writer->params->tile.splits),
-                  writer->tiling.batches);
+  tx_expr tiles = tx_multiply(graph, count_tiles_of_a_batch(writer), writer->tiling.batches);
+  int64_t wave = writer->emitter->plan->variant.target.multiprocessors / writer->params->cluster;
+  writer->whole_tiles = tx_integer(graph, wave * writer->params->whole_waves);
+  writer->split_tiles =
+      tx_binary(graph, TX_OP_MAX, tx_subtract(graph, tiles, writer->whole_tiles), tx_integer(graph, 0));
+  writer->work_tiles = tx_add(graph, tx_min(graph, tiles, writer->whole_tiles),
+                              tx_times(graph, writer->split_tiles, writer->params->tile.splits));
 }
 
 void tx_count_work_tiles(tx_matmul_writer *writer) {
@@ -87,22 +91,29 @@ static void judge_mask(const tx_matmul_writer *writer, tx_work_tile *work) {
   work->is_needed = tx_named_value(emitter, TX_BOOL, "is_needed");
 }
 
-// Leaves the tile's own number.
-static tx_expr take_split(const tx_matmul_writer *writer, tx_expr *number) {
+// Gives the tile's own number.
+static tx_expr take_split(const tx_matmul_writer *writer, tx_expr number, tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
-  tx_expr splits = tx_integer(emitter->graph, writer->params->tile.splits), rest = *number;
-  if (!writer->params->relays)
-    return tx_take_digit(emitter, "split", number, splits);
-  *number =
-      tx_take_digit(emitter, "number", &rest,
-                    tx_multiply(emitter->graph, count_tiles_of_a_batch(writer), writer->tiling.batches));
-  return tx_define_below(emitter, "split", rest, splits);
+  tx_graph *graph = emitter->graph;
+  tx_expr splits = tx_integer(graph, writer->params->tile.splits),
+          rest = tx_binary(graph, TX_OP_MAX, tx_subtract(graph, number, writer->whole_tiles),
+                           tx_integer(graph, 0));
+  if (writer->params->whole_waves)
+    work->is_whole = tx_below(graph, number, writer->whole_tiles);
+  if (writer->params->relays) {
+    work->number = tx_take_digit(emitter, "number", &rest, writer->split_tiles);
+    work->split = tx_define_below(emitter, "split", rest, splits);
+  } else {
+    work->split = tx_take_digit(emitter, "split", &rest, splits);
+    work->number = rest;
+  }
+  return tx_add(graph, tx_min(graph, number, writer->whole_tiles), work->number);
 }
 
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number) {
   tx_emitter *emitter = writer->emitter;
-  tx_work_tile work = {.split = take_split(writer, &number)};
-  work.number = number;
+  tx_work_tile work = {0};
+  number = take_split(writer, number, &work);
   tx_expr tile = tx_take_digit(emitter, "tile", &number, count_tiles_of_a_batch(writer));
   tx_take_batch(&writer->tiling, "batch", &number, &work);
   rasterize(writer, tile, &work);
@@ -158,6 +169,8 @@ tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *wor
   tx_expr counts[TX_MAX_DOMAIN];
   if (writer->tiling.form->guard)
     return tx_binary(graph, TX_OP_MAX, count_steps(&writer->tiling, work, counts), tx_integer(graph, 1));
+  if (work->is_whole)
+    return tx_select(graph, work->is_whole, count_steps(&writer->tiling, work, counts), writer->k_tiles);
   if (work->is_needed)
     return tx_select(graph, work->is_needed, writer->k_tiles,
                      tx_min(graph, writer->k_tiles, tx_integer(graph, 1)));
@@ -242,14 +255,17 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
                         tx_remainder(graph, emitter->block, cluster)),
           group = tx_add(graph, tx_times(graph, tile, warps), writer->member);
   const char *test = tx_text(emitter, exists),
-             *arguments = tx_merging_arguments(
-                 &writer->tiling, group, writer->work_tiles->range.high / splits * cluster * warps,
-                 work->split, tx_accumulator_words(writer->matmul, writer->params));
-  if (writer->params->relays)
-    emitter->code->counter_bytes *= (size_t)splits;
-  const char *merging =
-      tx_format(emitter->context, "%s_split_k<%d>(%s, %s)", writer->params->relays ? "relay" : "merge",
-                splits, writer->accumulators.array, arguments);
+             *arguments = tx_merging_arguments(&writer->tiling, group,
+                                               writer->split_tiles->range.high * cluster * warps, work->split,
+                                               tx_accumulator_words(writer->matmul, writer->params));
+  emitter->code->counter_bytes *= (size_t)splits;
+  const char *function = writer->params->relays ? tx_format(emitter->context, "relay_split_k<%d>", splits)
+                                                : tx_format(emitter->context, "merge_split_k<%d, %d>", splits,
+                                                            tx_merged_at_once(splits)),
+             *merging =
+                 tx_format(emitter->context, "%s(%s, %s)", function, writer->accumulators.array, arguments);
+  if (work->is_whole)
+    merging = tx_format(emitter->context, "(%s || %s)", tx_text(emitter, work->is_whole), merging);
   if (work->is_needed)
     merging =
         tx_format(emitter->context, "(is_needed ? %s : %s == 0)", merging, tx_text(emitter, work->split));

@@ -22,9 +22,10 @@ typedef struct {
   const tx_matmul *matmul;
   const tx_matmul_params *params;
   TX_VECTOR(tx_matmul_source) sources;
-  tx_expr row_tiles;  // of a batch; with groups, the most that there can be
-  tx_expr work_tiles; // for all clusters together; likewise, until tx_count_work_tiles
-  tx_expr k_tiles;    // in each, unless the sum is ragged or guarded
+  tx_expr row_tiles;                // of a batch; with groups, the most that there can be
+  tx_expr work_tiles;               // for all clusters together; likewise, until tx_count_work_tiles
+  tx_expr whole_tiles, split_tiles; // those that come first, and the tiles of which the rest are splits
+  tx_expr k_tiles;                  // in each of the rest, unless the sum is ragged or guarded
 
   // What the code so far has declared.
   const char *mainloop;

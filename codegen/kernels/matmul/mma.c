@@ -10,7 +10,8 @@ static void define_fetch(const tx_matmul_writer *writer, tx_work_tile work) {
   tx_locate_work_tile(&copiers, &work);
   tx_open_lambda(emitter, "fetch", "int ahead, u32 stage, int share, int shares");
   TX_LINE(emitter, "const int fetched = min(ahead, steps - 1);");
-  tx_move_to_k_tile(writer, &work, tx_named_index(emitter, "fetched", writer->k_tiles->range.high));
+  tx_move_to_k_tile(writer, &work,
+                    tx_named_index(emitter, "fetched", tx_count_k_tiles(writer, &work)->range.high));
   tx_locate_k_tile(&copiers, &work);
   tx_expr wanted = tx_named_value(emitter, TX_BOOL, "(ahead < steps)");
   TX_EACH (source, writer->sources)

@@ -1,21 +1,29 @@
 // matmul by wgmma: persistent blocks walk the work tiles (codegen/device/matmul.cuh). This writes the
 // producer's copies and the consumers' loop.
 #include "codegen/tensor_core/wgmma.h"
+#include "codegen/kernels/matmul/convert.h"
 #include "codegen/kernels/matmul/fetch.h"
 #include "codegen/tensor_core/copy.h"
 #include <string.h>
 
-// With two levels, the inner accumulators take registers too.
-enum { MOST_INNER_COLUMNS = 128 };
+// A source's tile is a box for each 128 bytes of its contiguous axis. Blocks that share it divide the other.
+typedef struct {
+  int contiguous, other, width;
+} box_axes;
 
-// Transposed, an operand is a box for each 64 elements of its axis.
+static box_axes axes_of_boxes(const tx_tiling *tiling, const tx_matmul_source *source) {
+  int width = TX_SWIZZLE_BYTES / tx_type_bytes(source->view->parts[0]->type);
+  return source->view->transposed ? (box_axes){source->axes[0], tiling->form->depth, width}
+                                  : (box_axes){tiling->form->depth, source->axes[0], width};
+}
+
 static void add_maps(const tx_tiling *tiling, tx_matmul_source *source) {
   int sizes[TX_MAX_DOMAIN];
   memcpy(sizes, tiling->sizes, sizeof sizes);
-  if (source->view->transposed)
-    sizes[source->axes[0]] = TX_SWIZZLE_COLUMNS;
-  sizes[source->view->transposed ? tiling->form->depth : source->axes[0]] /= source->blocks;
-  for (int part = 0; part < tx_precision_parts(tiling->form); part++)
+  box_axes axes = axes_of_boxes(tiling, source);
+  sizes[axes.contiguous] = axes.width;
+  sizes[axes.other] /= source->blocks;
+  for (int part = 0; part < tx_count_parts(source->view); part++)
     source->maps[part] = tx_map_argument(tiling, source->view, part, sizes, false);
 }
 
@@ -24,17 +32,17 @@ static void load_source(const tx_matmul_writer *writer, const tx_matmul_source *
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  bool transposed = source->view->transposed;
-  int size = tiling->sizes[source->axes[0]], shared_axis = transposed ? tiling->form->depth : source->axes[0];
+  box_axes axes = axes_of_boxes(tiling, source);
+  int boxes = tiling->sizes[axes.contiguous] / axes.width;
   tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
-                             tiling->sizes[shared_axis] / source->blocks);
-  for (int first = 0; first < size; first += transposed ? TX_SWIZZLE_COLUMNS : size) {
+                             tiling->sizes[axes.other] / source->blocks);
+  for (int number = 0; number < boxes; number++) {
     tx_work_tile at = *work;
-    at.origin[shared_axis] = tx_add(graph, at.origin[shared_axis], skipped);
-    at.origin[source->axes[0]] = tx_plus(graph, at.origin[source->axes[0]], first);
+    at.origin[axes.other] = tx_add(graph, at.origin[axes.other], skipped);
+    at.origin[axes.contiguous] = tx_plus(graph, at.origin[axes.contiguous], (int64_t)number * axes.width);
     const char *box = tx_box_at(tiling, source->view, at.origin);
-    for (int part = 0; part < tx_precision_parts(tiling->form); part++) {
-      int offset = part * writer->params->part_bytes + source->offset + first * TX_SWIZZLE_BYTES;
+    for (int part = 0; part < tx_count_parts(source->view); part++) {
+      int offset = part * writer->params->part_bytes + source->offset + number * source->bytes / boxes;
       const char *place =
           tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SWIZZLE_BYTES), offset));
       TX_LINE(emitter, "tma_load<%d>(%s.stage() + %s, %s.full(), %s, %s);", source->blocks, writer->mainloop,
@@ -104,9 +112,25 @@ static void produce(tx_matmul_writer *writer) {
   TX_LINE(emitter, "%s.producer_tail();", writer->mainloop);
 }
 
-static void emit_mainloop(tx_matmul_writer *writer, tx_expr k_tiles) {
-  TX_LINE(writer->emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array,
-          tx_text(writer->emitter, k_tiles));
+// The producer's other warps.
+static void convert_b(const tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_close(emitter);
+  tx_open(emitter, tx_format(emitter->context, "else if (warp > %d)", -tx_wgmma.producer_warps));
+  tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
+  const char *convert = tx_define_conversion(writer, &writer->sources.items[1], work);
+  TX_LINE(emitter, "%s.convert_b(-1 - warp, %s, %s);", writer->mainloop,
+          tx_text(emitter, tx_count_k_tiles(writer, &work)), convert);
+  tx_close(emitter);
+}
+
+static void emit_mainloop(tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  const char *arguments = tx_text(emitter, work ? tx_count_k_tiles(writer, work) : writer->k_tiles);
+  if (work && tx_converts(writer->tiling.form))
+    arguments = tx_format(emitter->context, "%s, %s", arguments,
+                          tx_define_conversion(writer, &writer->sources.items[0], *work));
+  TX_LINE(emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array, arguments);
 }
 
 // A group's last tile may have no rows for the second consumer, which then leaves the tensor cores to the
@@ -128,7 +152,7 @@ static void consume_overlapped(tx_matmul_writer *writer, tx_expr warp) {
   tx_graph *graph = writer->emitter->graph;
   writer->member = warp;
   tx_declare_accumulators(writer, "");
-  emit_mainloop(writer, writer->k_tiles);
+  emit_mainloop(writer, NULL);
   tx_expr number = open_work_tiles(writer, tx_integer(graph, 0), 1);
   tx_work_tile work = tx_decode_work_tile(writer, number);
   tx_expr has_next = tx_below(graph, tx_plus(graph, number, most_clusters(writer)), writer->work_tiles);
@@ -166,7 +190,7 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
     tx_fetch_for_narrow_tile(writer, &work);
   else
     tx_request_first_loads(&epilogue, &work, &writer->accumulators);
-  emit_mainloop(writer, tx_count_k_tiles(writer, &work));
+  emit_mainloop(writer, &work);
   tx_expr next_steps = count_steps_of(writer, tx_plus(graph, number, most_clusters(writer)));
   if (next_steps)
     TX_LINE(emitter, "%s.pipeline.count += %s;", writer->mainloop,
@@ -180,14 +204,16 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
 static const char *configure_mainloop(const tx_matmul_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   const tx_matmul_params *params = writer->params;
-  int columns = params->tile.columns * writer->matmul->siblings;
-  if (tx_accumulates_in_two_levels(writer->tiling.form))
-    columns = TX_MIN(columns, MOST_INNER_COLUMNS);
-  tx_define_wgmma(emitter, tx_operand_type(writer->tiling.form), columns, writer->tiling.form->a.transposed,
-                  writer->tiling.form->b.transposed);
+  const tx_product_form *form = writer->tiling.form;
+  int columns = tx_instruction_columns(writer->matmul, params);
+  tx_define_wgmma(emitter, tx_operand_type(form), columns,
+                  tx_converts(form) ? TX_IN_REGISTERS : form->a.transposed,
+                  form->b.transposed && !tx_converts_b(form));
   tx_open_matmul_config(writer);
-  TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d", params->tile.barriers,
+  TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d,", params->tile.barriers,
           columns, params->cluster, params->mode == TX_PING_PONG);
+  if (tx_converts(form))
+    return tx_configure_conversions(writer);
   int gathered = 0;
   TX_EACH (source, writer->sources)
     gathered += source->view->gathered ? source->bytes * tx_count_parts(source->view) : 0;
@@ -207,6 +233,8 @@ void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
       add_maps(tiling, source);
   writer->mainloop = tx_open_producers(tiling, configure_mainloop(writer));
   produce(writer);
+  if (tx_converts_b(tiling->form))
+    convert_b(writer);
   (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, tx_open_consumers(tiling));
   tx_close(emitter);
 }

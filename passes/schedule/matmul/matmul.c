@@ -2,9 +2,10 @@
 #include "ir/domain.h"
 #include "passes/cost.h"
 #include "passes/schedule/matmul/mask.h"
+#include <limits.h>
 
 enum {
-  MOST_SPLITS = 32,
+  MOST_SPLITS = 32, // unless they make only one wave
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
   SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
@@ -19,14 +20,16 @@ static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   return a->rank == b->rank;
 }
 
-static bool are_siblings(const tx_product_form *first, const tx_product_form *other) {
+static bool are_siblings(tx_graph *graph, const tx_product_form *first, const tx_product_form *other) {
   return first->count == other->count && tx_are_same(first->axes, other->axes, first->count) &&
          first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed &&
          first->b.gathered == other->b.gathered && first->groups.starts == other->groups.starts &&
          first->groups.row == other->groups.row && first->length == other->length &&
-         first->guard == other->guard;
+         first->guard == other->guard && tx_operand_type(first) == tx_operand_type(other) &&
+         tx_precision_parts(other) == 1 && !tx_converts_b(first) && !tx_converts_b(other) &&
+         tx_are_same_conversions(graph, &first->a.conversion, &other->a.conversion);
 }
 
 // A warp can reduce its subtile if the product's columns are those of the split reduction, and down them only
@@ -61,7 +64,7 @@ static bool reads_only_memory(const tx_access_analysis *analysis) {
 bool tx_has_narrow_tiles(const tx_target *target, const tx_product_form *form) {
   return tx_tensor_core_of(target) == &tx_wgmma && tx_is_half(tx_operand_type(form)) &&
          !tx_accumulates_in_two_levels(form) && !form->b.transposed && !tx_gathers(form) &&
-         !form->groups.index && !form->length;
+         !tx_converts(form) && !form->groups.index && !form->length;
 }
 
 // Beyond two, siblings share a tile only for an epilogue that joins them, as a recurrent cell's gates are.
@@ -85,7 +88,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   tx_product_form *forms = TX_NEW_ARRAY(analysis->graph->context, tx_product_form, kernel->reductions.count);
   for (int k = 0; k < kernel->reductions.count; k++)
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
-        (k > 0 && !are_siblings(&forms[0], &forms[k])))
+        (k > 0 && !are_siblings(analysis->graph, &forms[0], &forms[k])))
       return NULL;
   return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
                  are_few_or_joined(analysis, forms)
@@ -137,18 +140,28 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }
 
+static void lay_out_stage(const tx_matmul *matmul, tx_matmul_params *params) {
+  const tx_product_form *form = matmul->forms;
+  params->b_offset = params->tile.rows * tx_tile_depth(form) * tx_type_bytes(form->a.parts[0]->type);
+  params->b_bytes = params->tile.columns * tx_tile_depth(form) * tx_type_bytes(form->b.parts[0]->type);
+  int once = tx_converts(form) ? params->b_offset : 0;
+  params->part_bytes = params->b_offset - once + matmul->siblings * params->b_bytes;
+  params->stage_bytes = once + params->part_bytes * tx_count_parts(&form->b);
+}
+
 // With as many stages as there is room for.
 static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matmul,
                                   tx_matmul_params *params) {
   tx_tile_params *tile = &params->tile;
-  params->b_offset = tile->rows * TX_SWIZZLE_BYTES;
-  params->b_bytes = tile->columns * TX_SWIZZLE_BYTES;
-  params->part_bytes = params->b_offset + matmul->siblings * params->b_bytes;
-  params->stage_bytes = params->part_bytes * tx_precision_parts(matmul->forms);
-  for (tile->stages = tile->family->most_stages; tile->stages >= 2; tile->stages--)
-    if (tx_fit_shared_memory(target, tile, tile->stages * params->stage_bytes,
-                             tile->stages * TX_STAGE_BARRIER_BYTES))
+  lay_out_stage(matmul, params);
+  int converted_stages = tx_converts_b(matmul->forms) ? TX_CONVERTED_STAGES : 0,
+      converted_bytes = tile->columns * tx_depth_bytes(matmul->forms) * tx_precision_parts(matmul->forms);
+  for (tile->stages = tile->family->most_stages; tile->stages >= 2; tile->stages--) {
+    params->converted = tile->stages * params->stage_bytes;
+    if (tx_fit_shared_memory(target, tile, params->converted + converted_stages * converted_bytes,
+                             (tile->stages + converted_stages) * TX_STAGE_BARRIER_BYTES))
       return true;
+  }
   return false;
 }
 
@@ -158,7 +171,8 @@ static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matm
 static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matmul *matmul,
                                           tx_matmul_params params) {
   tx_tile_params tile = params.tile;
-  if (params.mode != TX_PING_PONG || tile.splits > 1 || tx_is_narrow(&tile) || !matmul->epilogue.load_views)
+  if (params.mode != TX_PING_PONG || tile.splits > 1 || tx_is_narrow(&tile) || !matmul->epilogue.load_views ||
+      tx_converts_b(matmul->forms))
     return params;
   for (; tile.stages >= TX_MIN(params.tile.stages, ENOUGH_STAGES); tile.stages--) {
     tile.loads = tile.stages * params.stage_bytes;
@@ -188,14 +202,19 @@ typedef struct {
   int fewest, most;
 } split_range;
 
-// These are too short to gain from a cluster.
+// Those that just fill a wave, and some others.
 static void list_merged(const tx_access_analysis *analysis, tx_candidates *candidates,
                         tx_matmul_params params, split_range range, tx_matmul_model *model) {
   tx_tile_params *tile = &params.tile;
-  if (params.cluster > 1 || tx_count_accumulators(analysis->kernel->lowered, &params) > MOST_MERGED)
+  if (tx_count_accumulators(analysis->kernel->lowered, &params) > MOST_MERGED)
     return;
-  for (tile->splits = range.fewest; tile->splits <= range.most; tile->splits += (tile->splits + 2) / 3)
-    TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, range.tiles * tile->splits));
+  int filling = (int)(analysis->variant->target.multiprocessors * tile->blocks_per_sm / range.tiles);
+  for (int splits = range.fewest, next = splits; splits <= range.most; splits++) {
+    tile->splits = splits;
+    if (splits == next || splits == filling)
+      TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, range.tiles * splits));
+    next += splits == next ? (splits + 2) / 3 : 0;
+  }
 }
 
 // Only the best, since the others differ in little but how well they fill the last wave.
@@ -232,6 +251,27 @@ static void list_skipping(const tx_access_analysis *analysis, tx_candidates *can
                            (range.tiles - needed) * tile->splits / places * SKIPPED_TILE_CYCLES);
 }
 
+// In ping-pong, each consumer would have to know which of the other's tiles are split.
+static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
+                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
+  int wave = analysis->variant->target.multiprocessors / params.cluster * params.cluster;
+  bool is_regular = !form->groups.index && !form->length;
+  if (is_regular && params.mode == TX_COOPERATIVE) {
+    params.whole_waves = (int)(range.tiles / wave);
+    range.tiles = fmod(range.tiles, wave);
+  }
+  if (range.tiles == 0)
+    return;
+  // Persistent blocks relay the splits that are more than one wave.
+  bool may_relay = is_regular && params.tile.family->producer_warps > 0;
+  int in_a_wave = (int)(wave * params.tile.blocks_per_sm / range.tiles),
+      merged = TX_MIN(range.most, may_relay ? in_a_wave : TX_MAX(in_a_wave, MOST_SPLITS));
+  list_merged(analysis, candidates, params, (split_range){range.tiles, 2, merged}, model);
+  list_relayed(analysis, candidates, params,
+               (split_range){range.tiles, TX_MAX(merged + 1, 2), TX_MIN(range.most, MOST_SPLITS)}, model);
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -246,19 +286,15 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
                  (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
   // On an H200, a split over several axes took a fifth longer in a cluster.
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
-                    ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
+                    ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, INT_MAX)
                     : 1;
   tile->splits = 1;
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));
   if (matmul->mask && params.mode == TX_COOPERATIVE && params.cluster == 1)
-    list_skipping(analysis, candidates, params, (split_range){tiles, 1, (int)most}, model);
-  // Persistent blocks relay the splits that are more than one wave.
-  bool may_relay = tile->family->producer_warps > 0 && !form->groups.index && !form->length;
-  double most_merged = may_relay ? TX_MIN(most, analysis->variant->target.multiprocessors / tiles) : most;
-  list_merged(analysis, candidates, params, (split_range){tiles, 2, (int)most_merged}, model);
-  list_relayed(analysis, candidates, params, (split_range){tiles, TX_MAX((int)most_merged + 1, 2), (int)most},
-               model);
+    list_skipping(analysis, candidates, params, (split_range){tiles, 1, (int)TX_MIN(most, MOST_SPLITS)},
+                  model);
+  list_splits(analysis, candidates, params, (split_range){tiles, 2, (int)most}, model);
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -272,6 +308,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
   if (matmul->skips)
     tx_write(text, ", skipping");
+  if (matmul->whole_waves)
+    tx_write(text, ", last wave");
   if (matmul->relays)
     tx_write(text, ", relayed");
   return schedule;

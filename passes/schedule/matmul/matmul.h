@@ -6,7 +6,8 @@
 
 enum {
   TX_MOST_SIBLINGS = 4,
-  TX_STRIP_LANES = 8 // neighbouring elements that a thread takes at once in an overlapped epilogue
+  TX_CONVERTED_STAGES = 2, // of B
+  TX_STRIP_LANES = 8       // neighbouring elements that a thread takes at once in an overlapped epilogue
 };
 
 typedef struct {
@@ -32,16 +33,36 @@ typedef struct {
   // Every tile's first split comes before any second. Where blocks take several work tiles, each
   // split can then add to the sum of those before it.
   bool relays;
+  // So many waves of tiles are not split, but only the tiles that are left, which would leave SMs idle.
+  int whole_waves;
   // Tiles that the mask rules out take one step. Each work tile then has a block, so that the GPU deals them
   // out as SMs come free.
   bool skips;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
-  // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
+  // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B. An operand
+  // that is converted has only a first part.
   int b_offset, b_bytes, part_bytes, stage_bytes;
+  int converted; // after the stages, where the tiles of B go once they are converted
 } tx_matmul_params;
 
 // It has less than a subtile of each sibling, and is stored straight from the accumulators.
 static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->columns < TX_SUBTILE_COLUMNS; }
+
+// Of each node of the tree in which splits are merged. It has two levels if one warp would take long over
+// all.
+static inline int tx_merged_at_once(int splits) { return splits <= 16 ? splits : (int)ceil(sqrt(splits)); }
+static inline int tx_merging_levels(int splits) { return tx_merged_at_once(splits) < splits ? 2 : 1; }
+
+// Of a tile's K, as the tensor cores take it.
+static inline int tx_depth_bytes(const tx_product_form *form) {
+  return tx_tile_depth(form) * tx_type_bytes(tx_operand_type(form));
+}
+
+// Of one instruction. With two levels, the inner accumulators take registers too.
+static inline int tx_instruction_columns(const tx_matmul *matmul, const tx_matmul_params *params) {
+  int columns = params->tile.columns * matmul->siblings;
+  return tx_accumulates_in_two_levels(matmul->forms) && columns > 128 ? columns / 2 : columns;
+}
 
 // Of a thread.
 static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul_params *params) {
@@ -70,7 +91,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
 typedef double tx_matmul_model(const tx_access_analysis *analysis, const tx_matmul_params *params,
                                double work_tiles);
 
-// Adds a tile, if it fits, with each split of K. The model gives the cycles for so many work tiles.
+// Adds a tile, if it fits, with each split of K. The model gives the cycles for so many work tiles after
+// the whole waves.
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model);
 

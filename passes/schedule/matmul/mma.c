@@ -31,13 +31,14 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_tile_params *tile = &params->tile;
   double waves = ceil(work_tiles / analysis->variant->target.multiprocessors);
-  double together = TX_MIN(waves, tile->blocks_per_sm),
+  double together = TX_MIN(params->whole_waves + waves, tile->blocks_per_sm),
          elements = tile->rows * tile->columns * matmul->siblings;
-  double mainloop = ceil(matmul->k_tiles / tile->splits) * count_step(matmul, params) *
-                    (together * tile->warps < WARPS ? FEW_WARPS_FACTOR : 1);
-  double ends = ENDS_CYCLES + elements / STORED_PER_CYCLE +
-                (tile->splits > 1 ? TX_MERGE_CYCLES + elements * (1 + tile->splits) / MERGED_PER_CYCLE : 0);
-  return waves * (mainloop + ends / together);
+  double step = count_step(matmul, params) * (together * tile->warps < WARPS ? FEW_WARPS_FACTOR : 1);
+  double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
+  double merging = (TX_MERGE_CYCLES + elements * (1 + tx_merged_at_once(tile->splits)) / MERGED_PER_CYCLE) *
+                   tx_merging_levels(tile->splits) / together;
+  return params->whole_waves * (matmul->k_tiles * step + ends) +
+         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends + (tile->splits > 1 ? merging : 0));
 }
 
 void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {

@@ -8,7 +8,8 @@ enum {
   FEWEST_COLUMNS = 8,
   MOST_COLUMNS = 256,
   MOST_ACCUMULATORS = 128,
-  MOST_IN_PING_PONG = 192
+  MOST_IN_PING_PONG = 192,
+  MOST_WITH_FRAGMENTS = 192 // registers for accumulators of both levels, and for a converted A
 };
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
@@ -19,6 +20,7 @@ enum { STORING_INSTRUCTIONS = 3 /* for an accumulator */, MERGED_BYTES_PER_CYCLE
 static const double SHARED_ROW_CYCLES = 0.92; // to move a swizzled row through shared memory
 static const double TWO_LEVEL_PING_PONG_FACTOR = 1.4, PING_PONG_EPILOGUE_FACTOR = 1.5;
 static const double FEW_STAGES_FACTOR = 1.03;
+static const double CONVERTED_PER_CYCLE[] = {8, 4}; // elements of B, by whether they are split
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
@@ -31,37 +33,54 @@ static double over_waves(tx_consumer_mode mode, double waves, double mainloop, d
   return waves * (mainloop + epilogue);
 }
 
+// Of one tile of K, where its loads keep up.
+static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const tx_product_form *form = matmul->forms;
+  double rows = params->tile.rows, columns = params->tile.columns * matmul->siblings;
+  double depth = (double)tx_depth_bytes(form) / TX_SWIZZLE_BYTES,
+         passes = depth * tx_count_partial_products(form);
+  // In shared memory, each row is written once, and the columns are read for every 64 rows.
+  double moved = passes * rows / 64 * columns + (double)params->stage_bytes / TX_SWIZZLE_BYTES +
+                 (tx_converts(form) ? (double)params->b_offset / TX_SWIZZLE_BYTES : passes * rows);
+  double cycles = rows * columns / tx_wgmma.outputs_per_cycle * passes;
+  if (tx_converts_b(form)) {
+    moved += (double)params->b_bytes / TX_SWIZZLE_BYTES + columns * depth * tx_precision_parts(form);
+    cycles =
+        TX_MAX(cycles, columns * tx_tile_depth(form) / CONVERTED_PER_CYCLE[tx_precision_parts(form) > 1]);
+  }
+  bool waits = params->mode == TX_PING_PONG && tx_accumulates_in_two_levels(form);
+  return TX_MAX(cycles, SHARED_ROW_CYCLES * moved) * (waits ? TWO_LEVEL_PING_PONG_FACTOR : 1);
+}
+
 static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
                            double work_tiles) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_product_form *form = matmul->forms;
   const tx_tile_params *tile = &params->tile;
   bool is_ping_pong = params->mode == TX_PING_PONG;
-  int parts = tx_precision_parts(form), partial_products = tx_count_partial_products(form);
   double rows = tile->rows, columns = tile->columns * matmul->siblings;
   double multiprocessors = analysis->variant->target.multiprocessors,
-         waves = ceil(work_tiles / multiprocessors), busy = TX_MIN(work_tiles, multiprocessors);
+         waves = ceil(work_tiles / multiprocessors),
+         busy = params->whole_waves ? multiprocessors : TX_MIN(work_tiles, multiprocessors);
   double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
                                    (double)tx_axis_size(form, form->column));
-  // In shared memory, each row is written once, and the columns are read for every 64 rows.
-  double sharing =
-      SHARED_ROW_CYCLES * (partial_products * rows / 64 * (64 + columns) + parts * (rows + columns));
-  double computing = TX_MAX(rows * columns / tx_wgmma.outputs_per_cycle * partial_products, sharing) *
-                     (is_ping_pong && tx_accumulates_in_two_levels(form) ? TWO_LEVEL_PING_PONG_FACTOR : 1);
-  double loading =
-      (filled + columns / params->cluster) * TX_SWIZZLE_BYTES * parts / tx_wgmma.load_bytes_per_cycle;
-  double mainloop = ceil(matmul->k_tiles / tile->splits) * TX_MAX(computing, loading) *
-                    (tile->stages < 4 ? FEW_STAGES_FACTOR : 1);
+  double a_bytes = filled / rows * params->b_offset * tx_count_parts(&form->a),
+         b_bytes = params->b_bytes * matmul->siblings * tx_count_parts(&form->b);
+  double loading = (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
+  double step = TX_MAX(count_step(matmul, params), loading) * (tile->stages < 4 ? FEW_STAGES_FACTOR : 1),
+         mainloop = ceil(matmul->k_tiles / tile->splits) * step;
   double epilogue = EPILOGUE_CYCLES + rows * columns / 128 *
                                           (STORING_INSTRUCTIONS + matmul->epilogue_instructions) *
                                           (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
+  double cycles = params->whole_waves * (matmul->k_tiles * step + epilogue);
   double partial = filled * columns * 4, tiles = work_tiles / tile->splits;
   int places = params->relays ? 1 : tile->splits; // that a tile's partial sums mostly take
   if (params->relays) // the running sum comes and goes by the way that the operands take
     mainloop += 2 * partial / tx_wgmma.load_bytes_per_cycle;
   if (tile->splits > 1)
-    epilogue += TX_MERGE_CYCLES + partial * (1 + places) / MERGED_BYTES_PER_CYCLE;
-  double cycles = over_waves(params->mode, waves, mainloop, epilogue);
+    epilogue += (TX_MERGE_CYCLES + partial * (1 + tx_merged_at_once(places)) / MERGED_BYTES_PER_CYCLE) *
+                tx_merging_levels(places);
+  cycles += over_waves(params->mode, waves, mainloop, epilogue);
   if (params->relays) // the splits of the last wave end together, and one warp adds them in turn
     cycles += floor(multiprocessors / tiles) * (TX_MERGE_CYCLES + partial / MERGED_BYTES_PER_CYCLE);
   double merged = tile->splits > 1 ? 2 * tiles * places * partial : 0;
@@ -69,6 +88,23 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
                   TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
   return tx_overlapped_cycles(params->cluster > 1 ? CLUSTER_FACTOR * cycles + CLUSTER_START_CYCLES : cycles,
                               memory);
+}
+
+static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const tx_product_form *form = matmul->forms;
+  int accumulators = tx_count_accumulators(matmul, params), columns = tx_instruction_columns(matmul, params);
+  bool is_ping_pong = params->mode == TX_PING_PONG, has_two_levels = tx_accumulates_in_two_levels(form);
+  if (tx_converts(form)) {
+    int fragments = tx_depth_bytes(form) / 8 *
+                    (has_two_levels ? tx_precision_parts(form) : params->warp_rows / TX_ACCUMULATOR_ROWS);
+    if (accumulators + (has_two_levels ? columns / 2 : 0) + fragments > MOST_WITH_FRAGMENTS)
+      return false;
+  }
+  if (!has_two_levels)
+    return accumulators <= (is_ping_pong ? MOST_IN_PING_PONG : MOST_ACCUMULATORS);
+  // An instruction cannot start within a transposed tile.
+  bool splits_a_square = columns % TX_SWIZZLE_COLUMNS && !tx_converts_b(form);
+  return accumulators <= MOST_ACCUMULATORS && !splits_a_square && !(is_ping_pong && params->tile.rows > 64);
 }
 
 static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
@@ -79,11 +115,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
                              .mode = mode,
                              .warp_rows = rows / (mode == TX_PING_PONG ? tx_wgmma.warps : warps),
                              .warp_columns = columns};
-  int all_columns = columns * matmul->siblings, accumulators = tx_count_accumulators(matmul, &params);
-  bool has_two_levels = tx_accumulates_in_two_levels(matmul->forms);
-  if (params.warp_rows < TX_ACCUMULATOR_ROWS || all_columns > MOST_COLUMNS ||
-      accumulators > (mode == TX_PING_PONG && !has_two_levels ? MOST_IN_PING_PONG : MOST_ACCUMULATORS) ||
-      (has_two_levels && (all_columns == 192 || (mode == TX_PING_PONG && rows > 64))))
+  if (params.warp_rows < TX_ACCUMULATOR_ROWS || columns * matmul->siblings > MOST_COLUMNS ||
+      !has_registers(matmul, &params))
     return;
   // In ping-pong, each consumer would have to know the length of the other's sum.
   if (mode == TX_PING_PONG && matmul->forms->length)
@@ -143,8 +176,8 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->kernel->reductions.count *
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
-         tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !form->groups.index &&
-         !form->length && !form->guard;
+         tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form) &&
+         !form->groups.index && !form->length && !form->guard;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {

@@ -116,10 +116,12 @@ inline void fence_operand(float &) {}
 inline void fence_operand(int &) {}
 inline void fence_operand(unsigned &) {}
 
-template <Operand TYPE, int HALF_N>
-inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b, TX_SIM_LINE) {
-  static_assert(TYPE <= Operand::of_bf16 && HALF_N <= 128 && HALF_N % 4 == 0, "there is no such wgmma");
-  const tx_sim_product product = {0, b, acc, int(TYPE), false, true, HALF_N, true, a};
+template <Operand TYPE, bool B_TRANSPOSED, int HALF_N>
+inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b, int accumulates,
+                     TX_SIM_LINE) {
+  static_assert(TYPE <= Operand::of_tf32 && HALF_N <= 128 && HALF_N % 4 == 0, "there is no such wgmma");
+  static_assert(TYPE <= Operand::of_bf16 || !B_TRANSPOSED, "only 16-bit types transpose");
+  const tx_sim_product product = {0, b, acc, int(TYPE), false, B_TRANSPOSED, HALF_N, accumulates, a};
   tx_sim.hopper->wgmma(&product, line);
 }
 
