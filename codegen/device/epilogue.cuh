@@ -78,6 +78,41 @@ __device__ inline bool relay_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int grou
   return true;
 }
 
+// mail_split_k: the same for splits that are the blocks of a cluster. Those take turns to finish a warp's
+// rows, whose parts the others send them. The `slots` are free once all main loops have ended.
+template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+__device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp, int split, u32 *slots,
+                                    Mailbox *boxes) {
+  constexpr int LANES = 16 / sizeof(Accumulator), VECTORS = ROW_BLOCKS * N / LANES;
+  const int lane = threadIdx.x % 32, owner = warp % SPLITS;
+  const auto slot = [&](int other, int vector) {
+    return slots + (((warp / SPLITS * (SPLITS - 1) + other) * VECTORS + vector) * 32 + lane) * 4;
+  };
+  if (split == owner && lane == 0) {
+    open_mailbox(boxes + warp);
+    expect_mail(boxes + warp, (SPLITS - 1) * VECTORS * 32 * 16);
+  }
+  __syncwarp();
+  cluster_arrive();
+  cluster_wait();
+  if (split != owner) {
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      Vector<Accumulator, LANES> vector;
+      UNROLL for (int at = 0; at < LANES; at++) vector.fill(at, acc[k * LANES / N][k * LANES % N + at]);
+      send_vector(slot(split - (split > owner), k), vector.words, boxes + warp, owner);
+    }
+    return false;
+  }
+  await_mail(boxes + warp);
+  ROLLED for (int other = 0; other < SPLITS - 1; other++) {
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      const auto vector = load<LANES>(reinterpret_cast<const Accumulator *>(slot(other, k)), 0);
+      UNROLL for (int at = 0; at < LANES; at++) acc[k * LANES / N][k * LANES % N + at] += vector[at];
+    }
+  }
+  return true;
+}
+
 // shift_down: drops the first COUNT.
 template <int COUNT, class Accumulator, int N> __device__ inline void shift_down(Accumulator (&acc)[N]) {
   UNROLL for (int k = 0; k + COUNT < N; k++) acc[k] = acc[k + COUNT];

@@ -64,6 +64,21 @@ __device__ inline void await_mail(Mailbox *box) {
                  : "memory");
 }
 
+// send_vector: four words at once.
+__device__ inline void send_vector(unsigned *place, const unsigned *words, Mailbox *box, int rank) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+  asm volatile("st.shared::cluster.v4.b32 [%0], {%2, %3, %4, %5}; fence.acq_rel.cluster; "
+               "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%1], 16;"
+#else
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+#endif
+               :
+               : "r"(address_in_block(place, rank)), "r"(address_in_block(box, rank)), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 // await_earlier_kernels: until they have ended, and all that they wrote can be seen. Then the next kernel may
 // take whatever room there is. Any sooner, and its blocks would crowd onto the few multiprocessors with room.
 __device__ inline void await_earlier_kernels() {

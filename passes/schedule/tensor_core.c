@@ -21,13 +21,17 @@ const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 
+bool tx_has_shared_memory(const tx_target *target, const tx_tile_params *tile) {
+  return (tile->shared_bytes + RESERVED_BYTES) * tile->blocks_per_sm <= target->shared_bytes + RESERVED_BYTES;
+}
+
 bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
                           int barrier_bytes) {
   bool keeps_loading = tile->family->producer_warps > 0;
   tile->staging = keeps_loading ? operand_bytes : 0;
   tile->barriers = TX_MAX(tile->staging + tile->warps * TX_STAGING_BYTES, operand_bytes);
   tile->shared_bytes = tile->barriers + (keeps_loading ? barrier_bytes : 0);
-  return (tile->shared_bytes + RESERVED_BYTES) * tile->blocks_per_sm <= target->shared_bytes + RESERVED_BYTES;
+  return tx_has_shared_memory(target, tile);
 }
 
 tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const char *words, int cluster) {

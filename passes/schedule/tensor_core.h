@@ -31,6 +31,7 @@ typedef struct {
 // with short pages.
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis);
 
+bool tx_has_shared_memory(const tx_target *target, const tx_tile_params *tile);
 // Lays out what follows the operands in shared memory. Returns whether it all fits.
 bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
                           int barrier_bytes);

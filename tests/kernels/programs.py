@@ -406,6 +406,10 @@ PROGRAMS |= {
         h[b, i, k] = max(x[b, i, k] * g[k] + s[b, i], 1); output y = bf16(h) @ bf16(w + 1)""",
         ["K=200", "K=76 E=f32"],
     ),
+    "matmul_deep": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        ["M=40 N=64 K=1100", "M=100 N=64 K=600 E=i8", "M=60 N=64 K=600 E=f64"],
+    ),
     "matmul_last_wave": (
         PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
         ["M=640 N=64 K=1100", "M=320 N=64 K=150 E=f64"],

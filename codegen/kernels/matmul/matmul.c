@@ -100,7 +100,7 @@ static tx_expr take_split(const tx_matmul_writer *writer, tx_expr number, tx_wor
                            tx_integer(graph, 0));
   if (writer->params->whole_waves)
     work->is_whole = tx_below(graph, number, writer->whole_tiles);
-  if (writer->params->relays) {
+  if (writer->params->merging == TX_RELAYED) {
     work->number = tx_take_digit(emitter, "number", &rest, writer->split_tiles);
     work->split = tx_define_below(emitter, "split", rest, splits);
   } else {
@@ -240,30 +240,47 @@ void tx_declare_accumulators(tx_matmul_writer *writer, const char *initializer) 
       (tx_accumulators){"accs", count_row_blocks(writer), params->warp_columns, .top = top};
 }
 
-// Rows that do not exist need no merging, nor do sums that are skipped.
+static const char *merge_in_workspace(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  tx_graph *graph = emitter->graph;
+  int splits = writer->params->tile.splits, warps = (int)writer->member->range.high + 1,
+      cluster = writer->params->cluster;
+  tx_expr tile = tx_add(graph, tx_times(graph, work->number, cluster),
+                        tx_remainder(graph, emitter->block, cluster)),
+          group = tx_add(graph, tx_times(graph, tile, warps), writer->member);
+  const char *arguments =
+      tx_merging_arguments(&writer->tiling, group, writer->split_tiles->range.high * cluster * warps,
+                           work->split, tx_accumulator_words(writer->matmul, writer->params));
+  emitter->code->counter_bytes *= (size_t)splits;
+  if (writer->params->merging == TX_RELAYED)
+    return tx_format(emitter->context, "relay_split_k<%d>(%s, %s)", splits, writer->accumulators.array,
+                     arguments);
+  return tx_format(emitter->context, "merge_split_k<%d, %d>(%s, %s)", splits, tx_merged_at_once(splits),
+                   writer->accumulators.array, arguments);
+}
+
+static const char *merge_by_mail(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  const char *warp = tx_text(emitter, writer->member), *split = tx_text(emitter, work->split);
+  return tx_format(emitter->context,
+                   "mail_split_k<%d>(%s, %s, %s, shared_array<u32>(%d), shared_array<Mailbox>(%d))",
+                   writer->params->tile.splits, writer->accumulators.array, warp, split,
+                   writer->params->slots, writer->params->mailboxes);
+}
+
+// Rows that do not exist need no merging, nor do sums that are skipped or whole.
 static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = writer->tiling.form;
-  int splits = writer->params->tile.splits, warps = (int)writer->member->range.high + 1, axis = form->rows[0];
+  int axis = form->rows[0];
   tx_expr exists = form->row_count > 1
                        ? tx_boolean(graph, true)
                        : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
                                   work->row_end ? work->row_end : tx_extent(form->axes[axis]));
-  int cluster = writer->params->cluster;
-  tx_expr tile = tx_add(graph, tx_times(graph, work->number, cluster),
-                        tx_remainder(graph, emitter->block, cluster)),
-          group = tx_add(graph, tx_times(graph, tile, warps), writer->member);
   const char *test = tx_text(emitter, exists),
-             *arguments = tx_merging_arguments(&writer->tiling, group,
-                                               writer->split_tiles->range.high * cluster * warps, work->split,
-                                               tx_accumulator_words(writer->matmul, writer->params));
-  emitter->code->counter_bytes *= (size_t)splits;
-  const char *function = writer->params->relays ? tx_format(emitter->context, "relay_split_k<%d>", splits)
-                                                : tx_format(emitter->context, "merge_split_k<%d, %d>", splits,
-                                                            tx_merged_at_once(splits)),
              *merging =
-                 tx_format(emitter->context, "%s(%s, %s)", function, writer->accumulators.array, arguments);
+                 (writer->params->merging == TX_MAILED ? merge_by_mail : merge_in_workspace)(writer, work);
   if (work->is_whole)
     merging = tx_format(emitter->context, "(%s || %s)", tx_text(emitter, work->is_whole), merging);
   if (work->is_needed)

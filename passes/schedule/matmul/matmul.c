@@ -9,7 +9,9 @@ enum {
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
   SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
-  MOST_MERGED = 128           /* accumulators */
+  GROUP_SMS = 16,             // among which a cluster must find room, on an H100
+  MAILBOX_BYTES = 8,
+  MOST_MERGED = 128 /* accumulators */
 };
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
@@ -217,12 +219,38 @@ static void list_merged(const tx_access_analysis *analysis, tx_candidates *candi
   }
 }
 
+// The slots take the place of the stages, but not of the staging buffers.
+static bool lay_out_mail(const tx_target *target, const tx_matmul *matmul, tx_matmul_params *params) {
+  tx_tile_params *tile = &params->tile;
+  params->slots = tile->staging ? 0 : tile->warps * TX_STAGING_BYTES;
+  params->mailboxes = tile->shared_bytes;
+  tile->shared_bytes += tile->warps * MAILBOX_BYTES;
+  return params->slots + tx_mailed_bytes(matmul, params) <= tile->stages * params->stage_bytes &&
+         tx_has_shared_memory(target, tile);
+}
+
+static void list_mailed(const tx_access_analysis *analysis, tx_candidates *candidates,
+                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
+  const tx_target *target = &analysis->variant->target;
+  if (!tx_target_can(target, TX_CAN_CLUSTERS) || params.cluster > 1 || params.whole_waves)
+    return;
+  params.merging = TX_MAILED;
+  int group = TX_MIN(GROUP_SMS, target->multiprocessors), groups = target->multiprocessors / group;
+  for (int splits = range.fewest; splits <= TX_MIN(range.most, TX_PORTABLE_CLUSTER); splits++) {
+    tx_matmul_params mailed = params;
+    mailed.tile.splits = splits;
+    int clusters = group * params.tile.blocks_per_sm / splits * groups;
+    if (range.tiles <= clusters && lay_out_mail(target, analysis->kernel->lowered, &mailed))
+      TX_ADD_CANDIDATE(candidates, mailed, model(analysis, &mailed, range.tiles * splits));
+  }
+}
+
 // Only the best, since the others differ in little but how well they fill the last wave.
 static void list_relayed(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, split_range range, tx_matmul_model *model) {
   tx_matmul_params best = params;
   double least = INFINITY;
-  params.relays = true;
+  params.merging = TX_RELAYED;
   for (params.tile.splits = range.fewest; params.tile.splits <= range.most; params.tile.splits++) {
     double cycles = model(analysis, &params, range.tiles * params.tile.splits);
     if (cycles < least) {
@@ -230,7 +258,7 @@ static void list_relayed(const tx_access_analysis *analysis, tx_candidates *cand
       least = cycles;
     }
   }
-  if (best.relays)
+  if (best.merging == TX_RELAYED)
     TX_ADD_CANDIDATE(candidates, best, least);
 }
 
@@ -268,6 +296,8 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
   int in_a_wave = (int)(wave * params.tile.blocks_per_sm / range.tiles),
       merged = TX_MIN(range.most, may_relay ? in_a_wave : TX_MAX(in_a_wave, MOST_SPLITS));
   list_merged(analysis, candidates, params, (split_range){range.tiles, 2, merged}, model);
+  if (is_regular)
+    list_mailed(analysis, candidates, params, range, model);
   list_relayed(analysis, candidates, params,
                (split_range){range.tiles, TX_MAX(merged + 1, 2), TX_MIN(range.most, MOST_SPLITS)}, model);
 }
@@ -310,7 +340,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
     tx_write(text, ", skipping");
   if (matmul->whole_waves)
     tx_write(text, ", last wave");
-  if (matmul->relays)
-    tx_write(text, ", relayed");
+  if (matmul->merging != TX_IN_WORKSPACE)
+    tx_write(text, matmul->merging == TX_RELAYED ? ", relayed" : ", mailed");
+  schedule.cluster = matmul->merging == TX_MAILED ? matmul->tile.splits : schedule.cluster;
   return schedule;
 }

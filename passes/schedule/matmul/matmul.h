@@ -26,13 +26,21 @@ typedef enum {
   TX_OVERLAPPED   // they share a tile, and run its epilogue between the steps of the next
 } tx_consumer_mode;
 
+// How the splits of a tile are added up.
+typedef enum {
+  TX_IN_WORKSPACE,
+  // Every tile's first split comes before any second. Where blocks take several work tiles, each split can
+  // then add to the sum of those before it.
+  TX_RELAYED,
+  TX_MAILED // they are the blocks of a cluster
+} tx_merging;
+
 typedef struct {
   tx_tile_params tile; // `columns` are of each sibling, as are `warp_columns`
   tx_consumer_mode mode;
   int cluster; // blocks whose tiles lie one above the other, and share their B by multicast
-  // Every tile's first split comes before any second. Where blocks take several work tiles, each
-  // split can then add to the sum of those before it.
-  bool relays;
+  tx_merging merging;
+  int slots, mailboxes; // in shared memory, for splits that are mailed
   // So many waves of tiles are not split, but only the tiles that are left, which would leave SMs idle.
   int whole_waves;
   // Tiles that the mask rules out take one step. Each work tile then has a block, so that the GPU deals them
@@ -71,6 +79,17 @@ static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul
 
 static inline int tx_accumulator_words(const tx_matmul *matmul, const tx_matmul_params *params) {
   return tx_count_accumulators(matmul, params) * (tx_operand_type(matmul->forms) == TX_F64 ? 2 : 1);
+}
+
+// That a block receives of a tile whose splits are mailed.
+static inline int tx_mailed_bytes(const tx_matmul *matmul, const tx_matmul_params *params) {
+  int warps = params->tile.warps / (params->mode == TX_PING_PONG ? 2 : 1), splits = params->tile.splits;
+  return (int)tx_divide_up(warps, splits) * (splits - 1) * tx_accumulator_words(matmul, params) * 32 * 4;
+}
+
+static inline double tx_mailing_cycles(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const double least_cycles = 1000, bytes_per_cycle = 24;
+  return least_cycles + tx_mailed_bytes(matmul, params) / bytes_per_cycle;
 }
 
 // Whether a tile may have fewer columns than a subtile. With few rows, that fills the GPU without splitting

@@ -37,6 +37,8 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
   double merging = (TX_MERGE_CYCLES + elements * (1 + tx_merged_at_once(tile->splits)) / MERGED_PER_CYCLE) *
                    tx_merging_levels(tile->splits) / together;
+  if (params->merging == TX_MAILED)
+    merging = tx_mailing_cycles(matmul, params);
   return params->whole_waves * (matmul->k_tiles * step + ends) +
          waves * (ceil(matmul->k_tiles / tile->splits) * step + ends + (tile->splits > 1 ? merging : 0));
 }

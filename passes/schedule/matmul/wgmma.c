@@ -74,16 +74,19 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
                                           (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
   double cycles = params->whole_waves * (matmul->k_tiles * step + epilogue);
   double partial = filled * columns * 4, tiles = work_tiles / tile->splits;
-  int places = params->relays ? 1 : tile->splits; // that a tile's partial sums mostly take
-  if (params->relays) // the running sum comes and goes by the way that the operands take
+  int places = params->merging == TX_RELAYED ? 1 : tile->splits; // that a tile's partial sums mostly take
+  if (params->merging == TX_RELAYED) // the running sum comes and goes by the way that the operands take
     mainloop += 2 * partial / tx_wgmma.load_bytes_per_cycle;
-  if (tile->splits > 1)
+  if (params->merging == TX_MAILED)
+    epilogue += tx_mailing_cycles(matmul, params);
+  else if (tile->splits > 1)
     epilogue += (TX_MERGE_CYCLES + partial * (1 + tx_merged_at_once(places)) / MERGED_BYTES_PER_CYCLE) *
                 tx_merging_levels(places);
   cycles += over_waves(params->mode, waves, mainloop, epilogue);
-  if (params->relays) // the splits of the last wave end together, and one warp adds them in turn
+  if (params->merging ==
+      TX_RELAYED) // the splits of the last wave end together, and one warp adds them in turn
     cycles += floor(multiprocessors / tiles) * (TX_MERGE_CYCLES + partial / MERGED_BYTES_PER_CYCLE);
-  double merged = tile->splits > 1 ? 2 * tiles * places * partial : 0;
+  double merged = tile->splits > 1 && params->merging != TX_MAILED ? 2 * tiles * places * partial : 0;
   double memory = (analysis->read_bytes + analysis->written_bytes + merged) /
                   TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
   return tx_overlapped_cycles(params->cluster > 1 ? CLUSTER_FACTOR * cycles + CLUSTER_START_CYCLES : cycles,

@@ -32,6 +32,13 @@ inline void await_mail(volatile Mailbox *box, TX_SIM_LINE) {
     tx_sim.sleep(line);
 }
 
+inline void send_vector(unsigned *place, const unsigned *words, Mailbox *box, int rank, TX_SIM_LINE) {
+  if (shared_address(place, line) % 16)
+    tx_sim.fail(line, "a misaligned access");
+  for (int k = 0; k < 4; k++)
+    send_word(place + k, words[k], box, rank, line);
+}
+
 template <class T> inline T opaque(T number) { return number; }
 
 inline unsigned count_in(unsigned *counter, unsigned last) { return atomicInc(counter, last); }
