@@ -152,12 +152,12 @@ Test(products, only_the_operand_that_needs_it_is_repacked) {
   expect_product("input a: bf16[512, 512]; input b: bf16[512, 509]; output c = a @ b", 2);
   expect_product("input a: bf16[512, 512]; input b: i8[512, 512]; output c = a @ b", 2);
   expect_product("input a, b: i8[512, 512]; output c = a @ b", 2);
-  expect_product(SQUARES "output c[i, j] = sum[k](relu(a[i, k]) * b[k, j])", 2);
+  expect_product(SQUARES "output c[i, j] = sum[k](tanh(exp(a[i, k])) * b[k, j])", 2);
 }
 
 Test(products, f32_is_split_unless_tf32_is_asked_for) {
   const char *text = "input a, b: f32[512, 512]; output c = a @ transpose(b)";
-  cr_expect_not_null(expect_product(text, 3)->a.parts[2]);
+  cr_expect_eq(tx_precision_parts(expect_product(text, 1)), 3);
   cr_expect_eq(last_kernel(plan_of(text))->flops, 2.0 * 512 * 512 * 512);
   const tx_plan *plan =
       plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
@@ -166,8 +166,9 @@ Test(products, f32_is_split_unless_tf32_is_asked_for) {
 }
 
 Test(products, an_integer_operand_is_not_rounded) {
-  cr_expect_not_null(
-      expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.parts[2]);
+  cr_expect_eq(tx_precision_parts(
+                   expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 2)),
+               3);
 }
 
 Test(products, f64_takes_the_tensor_cores_only_where_they_are_fast) {

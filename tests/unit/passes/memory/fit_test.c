@@ -105,10 +105,11 @@ Test(fit, keeps_what_came_from_a_state_that_is_gone) {
   const char *text = "input x: f32[512, 512]; %s s: f32[512, 512]; a = softmax(s); %s\n"
                      "y = softmax(transpose(softmax(transpose(softmax(transpose(x + %s))))))\n"
                      "output o = softmax(transpose(y) * a + transpose(a))";
+  tx_variant variant = {.target = tx_target_for(80), .memory_limit = 5300000}; // whose product needs copies
   const tx_plan *plan =
-      plan_within(tx_format(&test_context, text, "input", "b = transpose(a) @ x", "b"), 1e6 * 5.3);
+      plan_under(tx_format(&test_context, text, "input", "b = transpose(a) @ x", "b"), NULL, variant);
   cr_expect_gt(count_recomputing(plan, NULL), 0);
-  plan = plan_within(tx_format(&test_context, text, "state", "s = transpose(a) @ x", "s"), 1e6 * 5.3);
+  plan = plan_under(tx_format(&test_context, text, "state", "s = transpose(a) @ x", "s"), NULL, variant);
   TX_EACH (kernel, plan->kernels)
     cr_expect_not((*kernel)->recomputes && strcmp((*kernel)->name, "a") == 0);
 }
