@@ -8,45 +8,56 @@ template <class T, int ROWS, int DEPTH, bool TRANSPOSED> struct LoadedTile {
   static constexpr u32 WIDTH = 128 / sizeof(T);
   const char *base;
 
-  __device__ const T *at(u32 row, u32 deep) const {
+  __device__ static u32 place(u32 row, u32 deep) {
     const u32 along = TRANSPOSED ? row : deep, line = TRANSPOSED ? deep : row;
-    return reinterpret_cast<const T *>(base + (along / WIDTH * (TRANSPOSED ? DEPTH : ROWS) + line) * 128 +
-                                       (along % WIDTH * u32(sizeof(T)) ^ line % 8 * 16));
+    return (along / WIDTH * (TRANSPOSED ? DEPTH : ROWS) + line) * 128 +
+           (along % WIDTH * u32(sizeof(T)) ^ line % 8 * 16);
+  }
+
+  // Constants on from a thread's own place. Within a swizzled tile's 8 x 128 bytes they flip its bits, so
+  // that few addresses serve all of its loads.
+  __device__ const T *at(u32 own, u32 rows, u32 deep) const {
+    return reinterpret_cast<const T *>(base + (own ^ place(rows, deep) % 1024) +
+                                       place(rows, deep) / 1024 * 1024);
   }
 
   // So many neighbours along K.
-  template <int COUNT> __device__ void take_run(T *elements, u32 row, u32 deep) const {
+  template <int COUNT> __device__ void take_run(T *elements, u32 own, u32 rows, u32 deep) const {
     constexpr int LANES = TRANSPOSED ? 1 : COUNT * sizeof(T) < 16 ? COUNT : 16 / sizeof(T);
     UNROLL for (int first = 0; first < COUNT; first += LANES) {
       if constexpr (LANES == 1) {
-        elements[first] = *at(row, deep + first);
+        elements[first] = *at(own, rows, deep + first);
       } else {
-        const Vector<T, LANES> vector = load<LANES>(at(row, deep + first), 0);
+        const Vector<T, LANES> vector = load<LANES>(at(own, rows, deep + first), 0);
         UNROLL for (int k = 0; k < LANES; k++) elements[first + k] = vector[k];
       }
     }
   }
 
-  // What a lane gives to an instruction whose words hold PACKED elements, from a corner on.
-  template <int PACKED> __device__ void take_fragment(T (&elements)[4 * PACKED], u32 top, u32 deep) const {
-    const u32 lane = threadIdx.x % 32, row = top + lane / 4;
+  // Where a lane starts to load its warp's 16 rows, for an instruction whose words hold PACKED elements.
+  template <int PACKED> __device__ static u32 place_of_fragment(u32 top) {
+    const u32 lane = threadIdx.x % 32;
+    if (sizeof(T) == 2)
+      return TRANSPOSED ? place(top + (lane & 8), lane / 16 * 8 + lane % 8)
+                        : place(top + lane % 16, lane / 16 * 8);
+    return place(top + lane / 4, lane % 4 * PACKED + (TRANSPOSED && PACKED == 1 ? lane % 2 * 4 : 0));
+  }
+
+  template <int PACKED>
+  __device__ void take_fragment(T (&elements)[4 * PACKED], u32 own, u32 rows, u32 deep) const {
     if constexpr (sizeof(T) == 2) {
       Vector<T, 8> words;
-      ldmatrix<TRANSPOSED>(words.words,
-                           shared_address(TRANSPOSED ? at(top + (lane & 8), deep + lane / 16 * 8 + lane % 8)
-                                                     : at(top + lane % 16, deep + lane / 16 * 8)));
+      ldmatrix<TRANSPOSED>(words.words, shared_address(at(own, rows, deep)));
       UNROLL for (int k = 0; k < 8; k++) elements[k] = words[k];
-    } else if constexpr (TRANSPOSED && PACKED == 1) {
-      // Odd lanes take their halves of K in the other order, or two lanes would meet in each bank.
-      UNROLL for (int lower = 0; lower < 2; lower++) {
-        const u32 own = lane % 4 + lane % 2 * 4;
-        const T first = *at(row + 8 * lower, deep + own), second = *at(row + 8 * lower, deep + (own ^ 4));
-        elements[lower] = lane % 2 ? second : first;
-        elements[lower + 2] = lane % 2 ? first : second;
-      }
     } else {
-      UNROLL for (int word = 0; word < 4; word++) take_run<PACKED>(
-          elements + word * PACKED, row + word % 2 * 8, deep + (word / 2 * 4 + lane % 4) * PACKED);
+      UNROLL for (int word = 0; word < 4; word++)
+          take_run<PACKED>(elements + word * PACKED, own, rows + word % 2 * 8, deep + word / 2 * 4 * PACKED);
+    }
+    // Odd lanes have taken their halves of K in the other order, or two lanes would meet in each bank.
+    UNROLL for (int k = 0; TRANSPOSED && PACKED == 1 && k < 2; k++) {
+      const T first = elements[k], second = elements[k + 2];
+      elements[k] = threadIdx.x % 2 ? second : first;
+      elements[k + 2] = threadIdx.x % 2 ? first : second;
     }
   }
 };
@@ -111,7 +122,10 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
   static constexpr int PARTS = C::PRECISION_PARTS, PACKED = 4 / sizeof(T), CONVERTERS = 3;
   static constexpr int SLICES = C::DEPTH / (8 * PACKED); // of a step, each of which is one instruction deep
   template <int COUNT> using Fragments = OperandWords<T, PARTS, COUNT * 4 * PACKED>;
+  using LoadedA = LoadedTile<A, C::ROWS, C::DEPTH, C::A_TRANSPOSED>;
+  using LoadedB = LoadedTile<B, C::COLUMNS, C::DEPTH, C::B_TRANSPOSED>;
   char *shared;
+  u32 a_place;
 
   __device__ ConvertingMainloop(char *shared, int warp) : Base(shared, warp), shared(shared) {
     if constexpr (C::CONVERTS_B) {
@@ -137,8 +151,8 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
   template <class Convert>
   __device__ void convert_piece(int step, u32 column, u32 deep, Convert convert) const {
     B elements[16];
-    LoadedTile<B, C::COLUMNS, C::DEPTH, C::B_TRANSPOSED>{loaded() + C::B_OFFSET}.template take_run<16>(
-        elements, column, deep);
+    LoadedB{loaded() + C::B_OFFSET}.template take_run<16>(elements, opaque(LoadedB::place(column, deep)), 0,
+                                                          0);
     float values[16];
     UNROLL for (int k = 0; k < 16; k++) values[k] = convert(elements[k], step, column, deep + k);
     OperandWords<T, PARTS, 16> piece;
@@ -169,18 +183,20 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
 
   // ---- Consumers
 
+  __device__ u32 own_top() const {
+    return (C::PING_PONG ? 0 : consumer * C::ROW_BLOCKS * 64) + threadIdx.x / 32 % 4 * 16;
+  }
+
   // So many slices of a block of rows, from the `first` on.
   template <int COUNT, class Convert>
   __device__ void convert_a(Fragments<COUNT> &fragments, int step, int block, int first,
                             Convert convert) const {
-    const u32 lane = threadIdx.x % 32,
-              top = ((C::PING_PONG ? 0 : consumer * C::ROW_BLOCKS) + block) * 64 + threadIdx.x / 32 % 4 * 16;
+    const u32 lane = threadIdx.x % 32, top = own_top() + block * 64;
     float values[COUNT * 4 * PACKED];
     UNROLL for (int slice = 0; slice < COUNT; slice++) {
       const u32 deep = (first + slice) * 8 * PACKED;
       A elements[4 * PACKED];
-      LoadedTile<A, C::ROWS, C::DEPTH, C::A_TRANSPOSED>{loaded()}.template take_fragment<PACKED>(elements,
-                                                                                                 top, deep);
+      LoadedA{loaded()}.template take_fragment<PACKED>(elements, a_place, block * 64, deep);
       UNROLL for (int k = 0; k < 4 * PACKED; k++) values[slice * 4 * PACKED + k] =
           convert(elements[k], step, top + lane / 4 + k / PACKED % 2 * 8,
                   deep + (k / PACKED / 2 * 4 + lane % 4) * PACKED + k % PACKED);
@@ -260,6 +276,7 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
 
   template <class Convert> __device__ void consume(Accumulators &acc, int steps, Convert convert) {
     Fragments<SLICES / 2> a[2][C::ROW_BLOCKS];
+    a_place = opaque(LoadedA::template place_of_fragment<PACKED>(own_top()));
     Base::take_turn(acc);
     ROLLED for (int step = 0; step < steps; step++, pipeline.count++) {
       pipeline.wait_full();

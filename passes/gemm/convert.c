@@ -59,24 +59,23 @@ static tx_expr take_in_maps(tx_graph *graph, const tx_operand_sources *sources, 
   return value;
 }
 
-static bool can_convert(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
-                        tx_expr value, tx_operand_format format) {
+static bool can_convert(tx_graph *graph, tx_expr value, tx_operand_format format) {
   tx_expr tile = tx_find_tile_read(graph, value);
-  return tile && fills_rows(tile->stage->type, format) && !is_steady(sources, sum, tile->stage) &&
+  return tile && fills_rows(tile->stage->type, format) &&
          (value == tile ? !tile->stage->unrounded || tile->stage->type == TX_F32
                         : is_light_work(graph, value, tile));
 }
 
-tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
-                        tx_expr factor, tx_operand_format format) {
+tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, tx_expr factor,
+                        tx_operand_format format) {
   if (!tx_is_half(format.type) && format.type != TX_F32)
     return NULL;
   int recomputed = graph->recomputed.count;
   tx_expr value = take_in_maps(graph, sources, factor);
-  if (!can_convert(graph, sources, sum, value, format)) {
+  if (!can_convert(graph, value, format)) {
     graph->recomputed.count = recomputed;
     value = factor;
-    if (!can_convert(graph, sources, sum, value, format))
+    if (!can_convert(graph, value, format))
       return NULL;
   }
   tx_dtype type = format.parts > 1 ? TX_F32 : format.type;
@@ -84,9 +83,13 @@ tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, cons
   return has_type ? value : tx_convert(graph, value, type);
 }
 
-double tx_converting_factor(tx_graph *graph, const tx_product_form *form) {
+double tx_converting_factor(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
+                            const tx_product_form *form) {
   if (!tx_converts(form))
     return 1;
+  if (is_steady(sources, sum, form->a.parts[0]) ||
+      (tx_converts_b(form) && is_steady(sources, sum, form->b.parts[0])))
+    return INFINITY;
   double instructions = count_instructions(graph, form->a.conversion.value) +
                         count_instructions(graph, form->b.conversion.value);
   return (tx_converts_b(form) ? B_FACTORS : A_FACTORS)[tx_precision_parts(form) > 1] +

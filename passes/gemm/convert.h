@@ -15,8 +15,9 @@ void tx_note_operand_source(tx_graph *graph, tx_operand_sources *sources, tx_sta
 
 // A factor of a sum as a value that the kernel can convert to this format; or NULL. The maps that it takes in
 // join the graph's `recomputed`.
-tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
-                        tx_expr factor, tx_operand_format format);
+tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, tx_expr factor,
+                        tx_operand_format format);
 
-// On the time of the tensor cores.
-double tx_converting_factor(tx_graph *graph, const tx_product_form *form);
+// On the time of the tensor cores; INFINITY if it converts what a copy would serve once and for all.
+double tx_converting_factor(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
+                            const tx_product_form *form);

@@ -268,8 +268,8 @@ static operand convert_on_load(const preparer *preparer, tx_expr factor) {
   if (preparer->variant->unaligned || tx_tensor_core_of(&preparer->variant->target) != &tx_wgmma)
     return (operand){0};
   int recomputed = graph->recomputed.count;
-  tx_expr value = tx_as_converted(graph, preparer->sources, preparer->sum, factor,
-                                  (tx_operand_format){preparer->type, preparer->parts});
+  tx_expr value =
+      tx_as_converted(graph, preparer->sources, factor, (tx_operand_format){preparer->type, preparer->parts});
   operand converted = {.reads = {value}, .is_converted = true};
   while (graph->recomputed.count > recomputed)
     TX_PUSH(graph->context, converted.recomputed, graph->recomputed.items[--graph->recomputed.count]);
@@ -341,7 +341,7 @@ static double time_of_product(const preparer *preparer, const operand *a, const 
   double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
                 tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
   return tx_tensor_time(work / tx_product_fill(&form)) * (tx_gathers(&form) ? GATHERING_FACTOR : 1) *
-         tx_converting_factor(preparer->graph, &form);
+         tx_converting_factor(preparer->graph, preparer->sources, preparer->sum, &form);
 }
 
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.
