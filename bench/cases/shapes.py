@@ -1,6 +1,7 @@
-"""The workloads at other shapes: softmax and layer norm over several row lengths, and products in bf16, TF32 and f64.
+"""The workloads at other shapes: softmax and layer norm over several row lengths, and products.
 
-A layout's two letters say whether the left and the right operand are stored transposed.
+The products are in bf16, TF32 and f64. A layout's two letters say whether the left and the right operand are
+stored transposed.
 """
 
 from dataclasses import replace

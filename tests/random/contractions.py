@@ -171,7 +171,7 @@ def reduced_product(chance):
 
 
 def converted_product(chance):
-    """Operands in any layout that must be split, rounded, transposed or worked on, and whose rows are aligned."""
+    """Operands with aligned rows, in any layout, that must be split, rounded, transposed or worked on."""
     sizes = {name: chance.choice((48, 72, 136, 192, 200, 264)) for name in "ijk"}
     sizes |= {name: chance.choice((2, 3)) for name in "bml" if chance.random() < 0.25}
     kind, factors = chance.choice(("f32", "f32", "f32", "bf16", "f16")), []
