@@ -22,7 +22,9 @@ typedef struct {
   int64_t strides[TX_TMA_RANK]; // in bytes; the first is the element's size, and 0 leaves no gap
   int box[TX_TMA_RANK];         // the elements that a copy spans
   int steps[TX_TMA_RANK];       // of which it takes one in so many
-  bool is_read_once;            // then it costs 6% if the L2 cache fetches a line's neighbour along with it
+  // The L2 cache then fetches no line's neighbour along with it. That would cost 6% where each line is read
+  // once, and 15% where rows straddle lines.
+  bool takes_single_lines;
 } tx_tensor_map;
 
 // Every argument but a tensor map is 8 bytes. A batch's last parameter is a table, made of all that are left.

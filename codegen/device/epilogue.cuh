@@ -16,22 +16,23 @@ __device__ inline bool is_last_warp_of(int warps, u32 *counters, int group) {
 // PartialSums: in the workspace, a place for each of the SPLITS warps that have taken the same rows through
 // different parts of K.
 template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N> struct PartialSums {
-  static constexpr int QUADS = ROW_BLOCKS * N / 4;
+  static constexpr int LANES = 16 / sizeof(Accumulator), VECTORS = ROW_BLOCKS * N / LANES;
   Accumulator *places;
 
   __device__ PartialSums(void *workspace, int group)
-      : places(static_cast<Accumulator *>(workspace) + i64(group) * SPLITS * QUADS * 128 +
-               threadIdx.x % 32 * 4) {}
+      : places(static_cast<Accumulator *>(workspace) +
+               (i64(group) * SPLITS * VECTORS * 32 + threadIdx.x % 32) * LANES) {}
   __device__ void put(int place, const Accumulator (&acc)[ROW_BLOCKS][N]) const {
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Accumulator *own = &acc[quad * 4 / N][quad * 4 % N], values[4] = {own[0], own[1], own[2], own[3]};
-      store(places, (place * QUADS + quad) * 128, values);
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      Accumulator values[LANES];
+      UNROLL for (int at = 0; at < LANES; at++) values[at] = acc[k * LANES / N][k * LANES % N + at];
+      store(places, (place * VECTORS + k) * 32 * LANES, values);
     }
   }
   __device__ void add(int place, Accumulator (&acc)[ROW_BLOCKS][N]) const {
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Vector<Accumulator, 4> values = load<4>(places, (place * QUADS + quad) * 128);
-      UNROLL for (int k = 0; k < 4; k++) acc[quad * 4 / N][quad * 4 % N + k] += values[k];
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      const Vector<Accumulator, LANES> values = load<LANES>(places, (place * VECTORS + k) * 32 * LANES);
+      UNROLL for (int at = 0; at < LANES; at++) acc[k * LANES / N][k * LANES % N + at] += values[at];
     }
   }
 };

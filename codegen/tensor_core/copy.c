@@ -6,7 +6,7 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pa
   tx_emitter *emitter = tiling->emitter;
   const tx_stage *stage = view->parts[part];
   tx_tensor_map *map = TX_NEW(emitter->context, tx_tensor_map);
-  map->is_read_once = tiling->tile->reads_once && !to_write;
+  map->takes_single_lines = !to_write && (tiling->tile->reads_once || tx_straddles_lines(view));
   for (int k = 0; k < TX_TMA_RANK; k++) {
     const tx_dimension *dimension = k < view->rank ? &view->dimensions[k] : NULL;
     map->extents[k] = dimension ? dimension->extent : tx_integer(emitter->graph, 1);

@@ -13,6 +13,10 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
     point[axis] = subtile->work->origin[axis];
   point[form->column] = tx_add(graph, point[form->column], tx_add(graph, subtile->left, column));
   tx_expr exists = tx_below(graph, point[form->column], tx_extent(form->axes[form->column]));
+  if (subtile->work->columns)
+    exists = tx_and(
+        graph, exists,
+        tx_below(graph, tx_add(graph, subtile->left, column), tx_integer(graph, subtile->work->columns)));
   tx_move_along(subtile->tiling, form->rows, form->row_count, tx_add(graph, subtile->top, row), point);
   if (subtile->work->row_end)
     return tx_and(graph, exists, tx_move_to_grouped_row(subtile->tiling, subtile->work, point));

@@ -28,6 +28,7 @@ typedef struct {
   tx_expr origin[TX_MAX_DOMAIN]; // the first element along each axis
   tx_expr number, split;         // among the tiles that are split; and which part of the sum
   tx_expr row_end, depth_end;    // where its group of rows ends, and its ragged sum; or NULL
+  int columns;                   // that it has, if it ends within a subtile; or 0
   tx_expr is_whole;              // whether it is among those that are not split, if only some are; or NULL
   tx_expr is_needed;             // whether a mask leaves any of its sums; or NULL
 } tx_work_tile;

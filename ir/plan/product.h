@@ -86,6 +86,12 @@ double tx_product_fill(const tx_product_form *form);
 // On the way into the tensor cores. The hardware does that for 16 bits, and lanes load each f64 on its own.
 static inline bool tx_can_transpose(tx_dtype type) { return tx_type_bytes(type) == 2 || type == TX_F64; }
 
+// Whether the rows of its boxes start within lines of the cache, so that each takes two.
+static inline bool tx_straddles_lines(const tx_view *view) {
+  int64_t bytes = view->rank > 1 ? view->dimensions[1].stride * tx_type_bytes(view->parts[0]->type) : 0;
+  return bytes > TX_SWIZZLE_BYTES && bytes % TX_SWIZZLE_BYTES != 0;
+}
+
 static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }

@@ -8,8 +8,13 @@ enum {
   SMALL_SHARE = 16        // the tensors that are read beside the tiles are at least so many times smaller
 };
 
-// By whether the precision is split; from products of 4096 cubed on an H200.
-static const double A_FACTORS[] = {1.03, 1.1}, B_FACTORS[] = {1.35, 1.4};
+// On the tensor cores' time, from products on an H200. Converting A takes the same time however many columns
+// then share it, up to those of the widest tile.
+typedef struct {
+  double of_a, of_both; // the first is for 64 columns
+  int most_columns;
+} slowdown;
+static const slowdown WHOLE = {0.25, 0.65, 256}, SPLIT = {0.7, 0.9, 128};
 static const double INSTRUCTION_SHARE = 0.05; // of the time; an estimate
 
 void tx_note_operand_source(tx_graph *graph, tx_operand_sources *sources, tx_stage *stage,
@@ -92,6 +97,8 @@ double tx_converting_factor(tx_graph *graph, const tx_operand_sources *sources, 
     return INFINITY;
   double instructions = count_instructions(graph, form->a.conversion.value) +
                         count_instructions(graph, form->b.conversion.value);
-  return (tx_converts_b(form) ? B_FACTORS : A_FACTORS)[tx_precision_parts(form) > 1] +
+  const slowdown *own = tx_precision_parts(form) > 1 ? &SPLIT : &WHOLE;
+  double sharing = (double)TX_MIN(tx_divide_up(tx_axis_size(form, form->column), 64), own->most_columns / 64);
+  return 1 + (tx_converts_b(form) ? own->of_both : own->of_a / sharing) +
          INSTRUCTION_SHARE * instructions / tx_count_partial_products(form);
 }

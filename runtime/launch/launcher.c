@@ -113,7 +113,7 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, packed_map *packed,
   TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_types[map->strides[0]], TX_TMA_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
           CU_TENSOR_MAP_SWIZZLE_128B,
-          map->is_read_once ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+          map->takes_single_lines ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   packed->view = view;
   return true;

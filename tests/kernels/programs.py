@@ -406,6 +406,11 @@ PROGRAMS |= {
         h[b, i, k] = max(x[b, i, k] * g[k] + s[b, i], 1); output y = bf16(h) @ bf16(w + 1)""",
         ["K=200", "K=76 E=f32"],
     ),
+    "matmul_trimmed": (
+        """type E = bf16; input a: E[200, 136]; input b: E[N, 136]; input r: f32[200, N]
+        output y = relu(a @ transpose(b) + r); output z = a @ transpose(b)""",
+        ["N=280", "N=151 E=f16"],
+    ),
     "matmul_deep": (
         PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
         ["M=40 N=64 K=1100", "M=100 N=64 K=600 E=i8", "M=60 N=64 K=600 E=f64"],

@@ -289,10 +289,26 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
   return tx_format(emitter->context, "if (%s && %s)", test, merging);
 }
 
+// The epilogue takes whole subtiles.
+static void store_trimmed_tile(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
+                               tx_work_tile work) {
+  tx_accumulators padded = writer->accumulators;
+  work.columns = padded.columns;
+  padded.columns = (int)tx_divide_up(work.columns, TX_SUBTILE_COLUMNS) * TX_SUBTILE_COLUMNS;
+  padded.array = "padded";
+  TX_LINE(writer->emitter, "%s padded[1][%d] = {};",
+          tx_accumulator_type(tx_operand_type(writer->tiling.form)), padded.columns / 2);
+  TX_LINE(writer->emitter, "UNROLL for (int k = 0; k < %d; k++) padded[0][k] = %s[0][k];", work.columns / 2,
+          writer->accumulators.array);
+  tx_emit_epilogue(epilogue, &work, &padded);
+}
+
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
                         tx_work_tile work) {
   tx_open(writer->emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &work) : NULL);
-  if (epilogue)
+  if (tx_is_trimmed(&writer->params->tile))
+    store_trimmed_tile(writer, epilogue, work);
+  else if (epilogue)
     tx_emit_epilogue(epilogue, &work, &writer->accumulators);
   else
     tx_store_narrow_tile(writer, &work);

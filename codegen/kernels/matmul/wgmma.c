@@ -174,9 +174,10 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   int turns = writer->params->mode == TX_PING_PONG ? 2 : 1, members = writer->params->tile.warps / turns;
   writer->member = tx_remainder(graph, warp, members);
   bool is_narrow = tx_is_narrow(&writer->params->tile);
-  tx_epilogue_writer epilogue = is_narrow
-                                    ? (tx_epilogue_writer){0}
-                                    : tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
+  tx_epilogue plan = writer->matmul->epilogue;
+  plan.by_tma &= !tx_is_trimmed(&writer->params->tile);
+  tx_epilogue_writer epilogue =
+      is_narrow ? (tx_epilogue_writer){0} : tx_begin_epilogues(&writer->tiling, &plan, warp);
   tx_expr first_steps = count_steps_of(writer, tx_quotient(graph, emitter->block, writer->params->cluster));
   TX_LINE(emitter, "%s.start(%s);", writer->mainloop,
           tx_text(emitter, first_steps ? first_steps : writer->k_tiles));

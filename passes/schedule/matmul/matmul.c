@@ -9,7 +9,8 @@ enum {
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
   SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
-  GROUP_SMS = 16,             // among which a cluster must find room, on an H100
+  GROUP_SMS = 16,
+  SMALLEST_GROUP_SMS = 12,
   MAILBOX_BYTES = 8,
   MOST_MERGED = 128 /* accumulators */
 };
@@ -229,18 +230,25 @@ static bool lay_out_mail(const tx_target *target, const tx_matmul *matmul, tx_ma
          tx_has_shared_memory(target, tile);
 }
 
+// A cluster must lie within one group of SMs. Of an H100's eight groups, one may be smaller than the others.
+static int count_resident_clusters(const tx_target *target, const tx_tile_params *tile) {
+  int groups = target->multiprocessors / GROUP_SMS, blocks = tile->blocks_per_sm;
+  if (tile->splits == 2 || groups == 0)
+    return target->multiprocessors * blocks / tile->splits;
+  return (groups - 1) * (GROUP_SMS * blocks / tile->splits) + SMALLEST_GROUP_SMS * blocks / tile->splits;
+}
+
 static void list_mailed(const tx_access_analysis *analysis, tx_candidates *candidates,
                         tx_matmul_params params, split_range range, tx_matmul_model *model) {
   const tx_target *target = &analysis->variant->target;
   if (!tx_target_can(target, TX_CAN_CLUSTERS) || params.cluster > 1 || params.whole_waves)
     return;
   params.merging = TX_MAILED;
-  int group = TX_MIN(GROUP_SMS, target->multiprocessors), groups = target->multiprocessors / group;
   for (int splits = range.fewest; splits <= TX_MIN(range.most, TX_PORTABLE_CLUSTER); splits++) {
     tx_matmul_params mailed = params;
     mailed.tile.splits = splits;
-    int clusters = group * params.tile.blocks_per_sm / splits * groups;
-    if (range.tiles <= clusters && lay_out_mail(target, analysis->kernel->lowered, &mailed))
+    if (range.tiles <= count_resident_clusters(target, &mailed.tile) &&
+        lay_out_mail(target, analysis->kernel->lowered, &mailed))
       TX_ADD_CANDIDATE(candidates, mailed, model(analysis, &mailed, range.tiles * splits));
   }
 }
@@ -336,6 +344,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   const tx_matmul_params *matmul = params;
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  if (tx_is_trimmed(&matmul->tile))
+    tx_write(text, ", trimmed");
   if (matmul->skips)
     tx_write(text, ", skipping");
   if (matmul->whole_waves)

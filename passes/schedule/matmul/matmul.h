@@ -56,6 +56,12 @@ typedef struct {
 // It has less than a subtile of each sibling, and is stored straight from the accumulators.
 static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->columns < TX_SUBTILE_COLUMNS; }
 
+// It ends within a subtile, so that the tiles just fill their waves. The threads store it, since TMA would go
+// on into the next.
+static inline bool tx_is_trimmed(const tx_tile_params *tile) {
+  return !tx_is_narrow(tile) && tile->columns % TX_SUBTILE_COLUMNS != 0;
+}
+
 // Of each node of the tree in which splits are merged. It has two levels if one warp would take long over
 // all.
 static inline int tx_merged_at_once(int splits) { return splits <= 16 ? splits : (int)ceil(sqrt(splits)); }
@@ -88,7 +94,7 @@ static inline int tx_mailed_bytes(const tx_matmul *matmul, const tx_matmul_param
 }
 
 static inline double tx_mailing_cycles(const tx_matmul *matmul, const tx_matmul_params *params) {
-  const double least_cycles = 1000, bytes_per_cycle = 24;
+  const double least_cycles = 2500, bytes_per_cycle = 20; // on an H200, with the start of the cluster
   return least_cycles + tx_mailed_bytes(matmul, params) / bytes_per_cycle;
 }
 

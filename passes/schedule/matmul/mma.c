@@ -3,10 +3,11 @@
 
 enum {
   WARPS = 8,
+  TENSOR_CORES = 4,
   MOST_ACCUMULATORS = 128 /* words */,
   ENDS_CYCLES = 1500 /* of a tile, outside its main loop */
 };
-enum { STORED_PER_CYCLE = 16, MERGED_PER_CYCLE = 8 }; // accumulators
+enum { STORED_PER_CYCLE = 16 /* accumulators */, MERGED_BYTES_PER_CYCLE = 32 };
 
 // Factors on the cycles; tensor_core.h has their source.
 static const double EXPOSED_SHARING = 0.2; // of the traffic in shared memory, which nothing hides
@@ -33,14 +34,32 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   double waves = ceil(work_tiles / analysis->variant->target.multiprocessors);
   double together = TX_MIN(params->whole_waves + waves, tile->blocks_per_sm),
          elements = tile->rows * tile->columns * matmul->siblings;
-  double step = count_step(matmul, params) * (together * tile->warps < WARPS ? FEW_WARPS_FACTOR : 1);
+  double warps = together * tile->warps, step = count_step(matmul, params) *
+                                                (warps < WARPS ? FEW_WARPS_FACTOR : 1) *
+                                                TX_MAX(TENSOR_CORES / warps, 1);
   double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
-  double merging = (TX_MERGE_CYCLES + elements * (1 + tx_merged_at_once(tile->splits)) / MERGED_PER_CYCLE) *
-                   tx_merging_levels(tile->splits) / together;
+  double bytes = tx_accumulator_words(matmul, params) * tile->warps * 32 * 4,
+         merging =
+             (TX_MERGE_CYCLES + bytes * (1 + tx_merged_at_once(tile->splits)) / MERGED_BYTES_PER_CYCLE) *
+             tx_merging_levels(tile->splits);
   if (params->merging == TX_MAILED)
     merging = tx_mailing_cycles(matmul, params);
   return params->whole_waves * (matmul->k_tiles * step + ends) +
-         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends + (tile->splits > 1 ? merging : 0));
+         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends) +
+         (tile->splits > 1 ? ceil(waves / together) * merging : 0);
+}
+
+// In f64 there is work enough in a tile of two warps, and a small product needs those to fill the GPU.
+static void list_small_tile(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  tx_matmul_params params = {
+      {&tx_dmma, 2 * TX_ACCUMULATOR_ROWS, TX_SUBTILE_COLUMNS, .warps = 2, .blocks_per_sm = WARPS / 2},
+      .cluster = 1,
+      .warp_rows = TX_ACCUMULATOR_ROWS,
+      .warp_columns = TX_SUBTILE_COLUMNS};
+  if (analysis->rows <=
+          (int64_t)params.tile.rows * params.tile.columns * analysis->variant->target.multiprocessors &&
+      tx_accumulator_words(analysis->kernel->lowered, &params) <= MOST_ACCUMULATORS)
+    tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
 }
 
 void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -58,4 +77,6 @@ void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candid
         for (tile->blocks_per_sm = 1; tile->blocks_per_sm * tile->warps <= WARPS; tile->blocks_per_sm++)
           tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
       }
+  if (tile->family == &tx_dmma)
+    list_small_tile(analysis, candidates);
 }

@@ -11,6 +11,7 @@ enum {
   MOST_IN_PING_PONG = 192,
   MOST_WITH_FRAGMENTS = 192 // registers for accumulators of both levels, and for a converted A
 };
+enum { TRIMMED_ROWS = 128, TRIMMED_UNIT = 16 /* columns */ };
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
 enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
@@ -19,8 +20,11 @@ enum { STORING_INSTRUCTIONS = 3 /* for an accumulator */, MERGED_BYTES_PER_CYCLE
 // Factors on the cycles; tensor_core.h has their source.
 static const double SHARED_ROW_CYCLES = 0.92; // to move a swizzled row through shared memory
 static const double TWO_LEVEL_PING_PONG_FACTOR = 1.4, PING_PONG_EPILOGUE_FACTOR = 1.5;
-static const double FEW_STAGES_FACTOR = 1.03;
-static const double CONVERTED_PER_CYCLE[] = {8, 4}; // elements of B, by whether they are split
+static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
+// These were fitted on an H200. A consumer waits while it splits a block of A, and the converters split so
+// many elements of B in a cycle.
+static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
+static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 1.75; // on bytes
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
@@ -33,23 +37,35 @@ static double over_waves(tx_consumer_mode mode, double waves, double mainloop, d
   return waves * (mainloop + epilogue);
 }
 
+// In shared memory, each row of a stage is written once, and the columns are read for every 64 rows.
+static double count_moved_rows(const tx_matmul *matmul, const tx_matmul_params *params, double passes) {
+  const tx_product_form *form = matmul->forms;
+  double rows = params->tile.rows, columns = params->tile.columns * matmul->siblings, by_threads = 0;
+  if (tx_converts(form))
+    by_threads += params->b_offset;
+  if (tx_converts_b(form))
+    by_threads += params->b_bytes + columns * tx_depth_bytes(form) * tx_precision_parts(form);
+  return passes * rows / 64 * (columns + (tx_converts(form) ? 0 : 64)) +
+         (params->stage_bytes + THREAD_ACCESS_FACTOR * by_threads) / TX_SWIZZLE_BYTES;
+}
+
 // Of one tile of K, where its loads keep up.
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
   const tx_product_form *form = matmul->forms;
-  double rows = params->tile.rows, columns = params->tile.columns * matmul->siblings;
-  double depth = (double)tx_depth_bytes(form) / TX_SWIZZLE_BYTES,
-         passes = depth * tx_count_partial_products(form);
-  // In shared memory, each row is written once, and the columns are read for every 64 rows.
-  double moved = passes * rows / 64 * columns + (double)params->stage_bytes / TX_SWIZZLE_BYTES +
-                 (tx_converts(form) ? (double)params->b_offset / TX_SWIZZLE_BYTES : passes * rows);
-  double cycles = rows * columns / tx_wgmma.outputs_per_cycle * passes;
-  if (tx_converts_b(form)) {
-    moved += (double)params->b_bytes / TX_SWIZZLE_BYTES + columns * depth * tx_precision_parts(form);
-    cycles =
-        TX_MAX(cycles, columns * tx_tile_depth(form) / CONVERTED_PER_CYCLE[tx_precision_parts(form) > 1]);
-  }
-  bool waits = params->mode == TX_PING_PONG && tx_accumulates_in_two_levels(form);
-  return TX_MAX(cycles, SHARED_ROW_CYCLES * moved) * (waits ? TWO_LEVEL_PING_PONG_FACTOR : 1);
+  double columns = params->tile.columns * matmul->siblings,
+         passes = (double)tx_depth_bytes(form) / TX_SWIZZLE_BYTES * tx_count_partial_products(form);
+  double cycles = TX_MAX(params->tile.rows * columns / tx_wgmma.outputs_per_cycle * passes,
+                         SHARED_ROW_CYCLES * count_moved_rows(matmul, params, passes));
+  if (params->mode == TX_PING_PONG && tx_accumulates_in_two_levels(form))
+    cycles *= TWO_LEVEL_PING_PONG_FACTOR;
+  if (!tx_converts(form) || tx_precision_parts(form) == 1)
+    return cycles;
+  return TX_MAX(cycles + SPLITTING_CYCLES * params->warp_rows / TX_ACCUMULATOR_ROWS,
+                tx_converts_b(form) ? columns * tx_tile_depth(form) / SPLIT_PER_CYCLE : 0);
+}
+
+static double count_loaded_bytes(const tx_view *view, double bytes) {
+  return bytes * tx_count_parts(view) * (tx_straddles_lines(view) ? STRADDLING_FACTOR : 1);
 }
 
 static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
@@ -64,14 +80,15 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
          busy = params->whole_waves ? multiprocessors : TX_MIN(work_tiles, multiprocessors);
   double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
                                    (double)tx_axis_size(form, form->column));
-  double a_bytes = filled / rows * params->b_offset * tx_count_parts(&form->a),
-         b_bytes = params->b_bytes * matmul->siblings * tx_count_parts(&form->b);
+  double a_bytes = count_loaded_bytes(&form->a, filled / rows * params->b_offset),
+         b_bytes = count_loaded_bytes(&form->b, params->b_bytes * matmul->siblings);
   double loading = (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
   double step = TX_MAX(count_step(matmul, params), loading) * (tile->stages < 4 ? FEW_STAGES_FACTOR : 1),
          mainloop = ceil(matmul->k_tiles / tile->splits) * step;
   double epilogue = EPILOGUE_CYCLES + rows * columns / 128 *
                                           (STORING_INSTRUCTIONS + matmul->epilogue_instructions) *
                                           (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
+  epilogue *= tx_is_trimmed(tile) ? TRIMMED_EPILOGUE_FACTOR : 1;
   double cycles = params->whole_waves * (matmul->k_tiles * step + epilogue);
   double partial = filled * columns * 4, tiles = work_tiles / tile->splits;
   int places = params->merging == TX_RELAYED ? 1 : tile->splits; // that a tile's partial sums mostly take
@@ -128,7 +145,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
                         ? 1
                         : TX_MIN(analysis->variant->target.multiprocessors, 2);
   for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++)
-    tx_list_matmul_tile(analysis, candidates, params, mode != TX_OVERLAPPED, count_cycles);
+    tx_list_matmul_tile(analysis, candidates, params, mode != TX_OVERLAPPED && !tx_is_trimmed(&params.tile),
+                        count_cycles);
 }
 
 static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -155,6 +173,31 @@ static void list_narrow_tiles(const tx_access_analysis *analysis, tx_candidates 
         list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
 }
 
+static bool may_trim(const tx_access_analysis *analysis) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  const tx_product_form *form = matmul->forms;
+  TX_EACH (store, analysis->kernel->stores)
+    if (store->is_summed || store->value->contents & TX_HAS_CHECK)
+      return false;
+  return matmul->siblings == 1 && !form->b.transposed && !tx_converts_b(form) && !tx_gathers(form) &&
+         !form->groups.index && !tx_accumulates_in_two_levels(form);
+}
+
+// The narrowest tiles that make only one wave, or two.
+static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
+  int box[TX_MOST_ROW_AXES];
+  double down = tx_count_batches(form) * (double)tx_shape_box(form, TRIMMED_ROWS, box);
+  for (int waves = 1; waves <= 2; waves++) {
+    int64_t across = (int64_t)(waves * analysis->variant->target.multiprocessors / TX_MAX(down, 1)),
+            columns =
+                across ? tx_divide_up(tx_axis_size(form, form->column), across * TRIMMED_UNIT) * TRIMMED_UNIT
+                       : 0;
+    if (columns > TX_SUBTILE_COLUMNS && columns < MOST_COLUMNS && columns % TX_SUBTILE_COLUMNS)
+      list_tile(analysis, candidates, TRIMMED_ROWS, (int)columns, TX_COOPERATIVE);
+  }
+}
+
 void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   for (int rows = 64; rows <= 256; rows *= 2)
@@ -163,6 +206,8 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
       list_tile(analysis, candidates, rows, columns, TX_PING_PONG);
     }
   list_narrow_tiles(analysis, candidates);
+  if (may_trim(analysis))
+    list_trimmed_tiles(analysis, candidates);
   if (matmul->handoffs)
     list_overlapped(analysis, candidates);
 }
