@@ -124,6 +124,8 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
   template <int COUNT> using Fragments = OperandWords<T, PARTS, COUNT * 4 * PACKED>;
   using LoadedA = LoadedTile<A, C::ROWS, C::DEPTH, C::A_TRANSPOSED>;
   using LoadedB = LoadedTile<B, C::COLUMNS, C::DEPTH, C::B_TRANSPOSED>;
+  // To split A, so that one's products run meanwhile. Left alone, the consumers would stay in step.
+  static constexpr bool TAKES_TURNS = C::TWO_LEVELS && !C::PING_PONG;
   char *shared;
   u32 a_place;
 
@@ -182,6 +184,12 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
   }
 
   // ---- Consumers
+
+  __device__ void start(int steps) {
+    Base::start(steps);
+    if (TAKES_TURNS && consumer == 1)
+      named_barrier_arrive(1, 256);
+  }
 
   __device__ u32 own_top() const {
     return (C::PING_PONG ? 0 : consumer * C::ROW_BLOCKS * 64) + threadIdx.x / 32 % 4 * 16;
@@ -251,13 +259,16 @@ struct ConvertingMainloop : WgmmaMainloop<TYPE, Accumulator, C> {
     }
   }
 
-  // One consumer converts and adds while the other multiplies.
   template <class Convert>
   __device__ void accumulate_in_two_levels(Accumulators &acc, int step, Convert convert) const {
     float inner[C::WGMMA_N / 2];
     UNROLL for (int block = 0; block < C::ROW_BLOCKS; block++) {
       Fragments<SLICES> a;
+      if (TAKES_TURNS)
+        named_barrier_sync(1 + consumer, 256);
       convert_a<SLICES>(a, step, block, 0, convert);
+      if (TAKES_TURNS)
+        named_barrier_arrive(2 - consumer, 256);
       await_b(block == C::ROW_BLOCKS - 1);
       UNROLL for (int column = 0; column < C::COLUMNS; column += C::WGMMA_N) {
         UNROLL for (int order = PARTS - 1; order >= 0; order--) {
