@@ -1,7 +1,11 @@
 #include "ir/plan/join.h"
 
+static bool is_regular(const tx_product_form *form) {
+  return !form->guard && !form->length && !form->groups.index && !form->converted.parts;
+}
+
 int tx_count_box_axes(const tx_product_form *form, tx_dtype type) {
-  if (!tx_is_half(type) || form->guard || form->length || form->groups.index)
+  if (!tx_is_half(type) || !is_regular(form))
     return 0;
   int64_t points = 1;
   int first = form->count;
@@ -86,8 +90,7 @@ static bool has_tap_before(tx_graph *graph, const tx_product_form *form, const t
 }
 
 void tx_join_taps(tx_graph *graph, tx_product_form *form) {
-  if (!tx_is_half(tx_operand_type(form)) || form->guard || form->length || form->groups.index ||
-      tx_gathers(form))
+  if (!tx_is_half(tx_operand_type(form)) || !is_regular(form) || tx_gathers(form))
     return;
   while (has_tap_before(graph, form, &form->a, &form->b))
     join_axes(graph, form, form->rows[0] - 1);

@@ -31,6 +31,7 @@ typedef struct {
 // with short pages.
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis);
 
+bool tx_has_shared_memory(const tx_target *target, const tx_tile_params *tile);
 // Lays out what follows the operands in shared memory. Returns whether it all fits.
 bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
                           int barrier_bytes);
@@ -67,7 +68,7 @@ tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, c
 typedef struct {
   tx_view view;  // for TMA
   int vector;    // otherwise, the elements that a thread copies at once,
-  bool downward; // and whether neighbouring threads take neighbouring rows
+  bool downward; // and whether those, and neighbouring threads, run down a column
 } tx_store_path;
 
 // The element-wise work on a product's accumulators, and the stores of its results.
