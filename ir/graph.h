@@ -138,7 +138,7 @@ struct tx_stage {
   bool is_replica;         // other ranks compute it too, and should get the same bits
   bool mostly_holds;       // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
   bool is_direct;          // a convolution that is ready for the `direct` template (passes/conv/direct.c)
-  bool by_warps;           // and that may multiply on the tensor cores, in the type that it `rounds_to`
+  bool by_warps;           // and that may multiply on the tensor cores, in its `operand_type`
   double guarded_share;    // 0, or the share of a sum's terms for which its guard holds (see tx_guard_of)
   tx_expr unsplit_rows;    // all the rows, in the partial sums of passes/graph/split_reduction.c
   tx_expr unsplit_columns; // and all the columns, if it is those that are split

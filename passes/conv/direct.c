@@ -54,11 +54,12 @@ static bool find_operand_type(tx_graph *graph, const tx_variant *variant, const 
   tx_gemm_operand a = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[0]),
                   b = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[1]);
   tx_gemm_operands whole;
-  bool has_scale = !tx_find_gemm_operands(graph, sum, &whole) || whole.scale; // which might underflow in an operand
+  bool has_scale =
+      !tx_find_gemm_operands(graph, sum, &whole) || whole.scale; // which might underflow in an operand
   graph->recomputed.count = recomputed;
   *type = a.type;
-  return !has_scale && tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type && !a.keeps_range &&
-         !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
+  return !has_scale && tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type &&
+         !a.keeps_range && !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
 }
 
 static double padding(double count, int unit) { return ceil(count / unit) * unit / count; }
@@ -104,7 +105,7 @@ static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, c
   int image = !tx_mentions(graph, term->operands[0], convolution->image);
   tx_expr ordered = tx_multiply(graph, term->operands[image], term->operands[!image]);
   trial.body = tx_substitute(graph, sum->body, &term, &ordered, 1);
-  trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to);
+  trial.by_warps = find_operand_type(graph, variant, sum, &trial.operand_type);
   double by_threads = time_by_threads(graph, &variant->target, sum),
          by_warps = trial.by_warps ? time_by_warps(&trial, convolution) : INFINITY;
   // Where memory is the limit either way, threads store the longer runs.
@@ -127,7 +128,7 @@ double tx_time_directly(tx_graph *graph, const tx_variant *variant, const tx_sta
 static tx_stage *mark_as_direct(tx_stage *stage, const tx_stage *model) {
   stage->is_direct = true;
   stage->by_warps = model->by_warps;
-  stage->rounds_to = model->rounds_to;
+  stage->operand_type = model->operand_type;
   return stage;
 }
 
@@ -144,9 +145,10 @@ static tx_expr with_filter_packed(tx_graph *graph, const tx_stage *sum, const tx
   int rank = tx_pick_indices(sum, filter->indices & tx_reduced_indices(sum), indices);
   rank += tx_pick_indices(sum, filter->indices & tx_output_indices(sum) & ~(1U << last), indices + rank);
   indices[rank++] = sum->domain[last];
-  bool is_narrow = sum->by_warps && tx_is_half(sum->rounds_to) && tx_guarded_term(sum)->operands[1] == filter;
-  tx_stage *packed = tx_placed_like(is_narrow ? tx_stage_map(graph, sum->rounds_to, indices, rank,
-                                                             tx_convert(graph, filter, sum->rounds_to))
+  bool is_narrow =
+      sum->by_warps && tx_is_half(sum->operand_type) && tx_guarded_term(sum)->operands[1] == filter;
+  tx_stage *packed = tx_placed_like(is_narrow ? tx_stage_map(graph, sum->operand_type, indices, rank,
+                                                             tx_convert(graph, filter, sum->operand_type))
                                               : tx_stage_map(graph, filter->type, indices, rank, filter),
                                     sum);
   packed->name = "packed";

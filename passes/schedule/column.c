@@ -3,6 +3,8 @@
 #include "passes/cost.h"
 
 enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
+// Beyond the second, half as many threads with wide vectors hide less latency than all with narrow ones.
+enum { TIGHT_REGISTERS = 64, ROOMY_REGISTERS = 72 };
 
 // The launches that a round of merging takes as long as; roughly, on an H200.
 static const double MERGING_LAUNCHES = 0.5;
@@ -17,10 +19,11 @@ double tx_estimate_column(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->columns < SHORTEST && widest_vector(analysis) == 1))
     return INFINITY;
   int passes = analysis->kernel->passes.online;
-  double per_row = (double)analysis->columns / 4;
+  // Several passes cannot be split over blocks, each of which takes more rows of a narrow type.
+  double per_row = (double)analysis->columns / 4,
+         most = MOST_THREADS_PER_ROW / TX_MAX(widest_vector(analysis) / 4.0, 1);
   return tx_estimate(analysis, analysis->kernel->row,
-                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, MOST_THREADS_PER_ROW) : per_row),
-                     passes);
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, most) : per_row), passes);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -88,8 +91,13 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
     double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
     bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
-    params.blocks_per_sm = is_tight ? 1024 / params.threads : 0;
-    double crowding = (is_tight ? 0 : 0.2) + 3 * log2(TX_MAX(registers / (is_tight ? 64 : 128), 1));
+    bool is_full = params.split > 1 && params.threads >= 128 && registers > ROOMY_REGISTERS;
+    params.blocks_per_sm = (is_tight ? 1024 : is_full ? 512 : 0) / params.threads;
+    // Half as wide a vector has as much in flight only with twice the threads.
+    double narrowing = tx_distance(params.vector, widest_vector(analysis)),
+           crowding = is_tight
+                          ? 3 * log2(TX_MAX(registers / TIGHT_REGISTERS, 1)) + 2 * TX_MAX(narrowing - 1, 0)
+                          : 0.2 + 3 * log2(TX_MAX(registers / ROOMY_REGISTERS, 1)) + narrowing;
     if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
       TX_ADD_CANDIDATE(candidates, params,
                        cost + 1.5 * shortfall +

@@ -101,13 +101,31 @@ static double excess(const tx_access_analysis *analysis, int elements) {
   return instructions > MOST_INSTRUCTIONS ? 3 * tx_distance(instructions, MOST_INSTRUCTIONS) : 0;
 }
 
+// Whether most of what a thread loads is the same in all its steps, as a batch norm's numbers for each
+// channel are.
+static bool has_many_coefficients(const tx_access_analysis *analysis) {
+  enum { STEP = 2048 };
+  int shared = 0, own = 0;
+  TX_EACH (access, analysis->accesses)
+    if (access->load && access->uses_column) {
+      bool repeats =
+          access->offset->op == TX_OP_MODULO &&
+          tx_equals(tx_first_step(analysis->graph, access->offset, analysis->kernel->column, STEP), 0);
+      *(repeats ? &shared : &own) += tx_type_bytes(access->stage->type);
+    }
+  return shared > 3 * own;
+}
+
 static void list_flat(const tx_access_analysis *analysis, tx_candidates *candidates, int natural) {
   // Where arithmetic is the limit, vectors gain nothing and more threads do, unless lanes can share their
   // loads.
   bool computes = tx_count_major_loads(analysis) < SHARING_LOADS &&
                   tx_compute_time(analysis->instructions * (double)analysis->columns) >
                       1.2 * tx_memory_time(analysis->read_bytes + analysis->written_bytes);
-  int elements = computes ? 1 : TX_MAX(natural, 4) * (tx_count_major_loads(analysis) > 1 ? 1 : 2);
+  int elements = computes
+                     ? 1
+                     : TX_MAX(natural, 4) *
+                           (tx_count_major_loads(analysis) > 1 && !has_many_coefficients(analysis) ? 1 : 2);
   for (int vector = natural > 1 ? TX_MIN(2 * natural, 16) : 1; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= 8; unroll *= 2)
       for (int threads = 128; threads <= 512; threads *= 2) {

@@ -1,4 +1,5 @@
 #include "passes/schedule/schedule.h"
+#include "passes/cost.h"
 #include "passes/passes.h"
 #include "passes/plan/traffic.h"
 
@@ -12,6 +13,23 @@ static bool may_take(const tx_template *template, const tx_kernel *kernel) {
          !kernel->phases == !template->takes_phases && (!kernel->composite || template->takes_composites);
 }
 
+// After a product, a window over a large tensor is loaded tap by tap and element by element, where a map of
+// its own would take vectors.
+static double time_for_windows(const tx_access_analysis *analysis) {
+  enum { BYTES_OF_A_TAP = 5 }; // that it takes as long as, on an H200
+  if (!analysis->reduces || !analysis->kernel->reductions.items[0].stage->precision_parts)
+    return 0;
+  int taps = 0;
+  TX_EACH (access, analysis->accesses) {
+    bool is_repeated = false;
+    for (const tx_access *earlier = analysis->accesses.items; earlier < access; earlier++)
+      is_repeated |= earlier->load && earlier->stage == access->stage && !earlier->uses_column;
+    taps += is_repeated && access->load && !access->uses_column && !tx_equals(access->wanted, 1) &&
+            tx_stage_elements(access->stage) >= analysis->rows;
+  }
+  return tx_memory_time((double)analysis->rows * taps * BYTES_OF_A_TAP);
+}
+
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {
   tx_access_analysis analysis = tx_analyze_accesses(plan->graph, &plan->variant, kernel);
   double best = INFINITY;
@@ -23,7 +41,7 @@ double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {
       kernel->reason = (*each)->reason;
     }
   }
-  return kernel->microseconds = best;
+  return kernel->microseconds = best + time_for_windows(&analysis);
 }
 
 void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size, double cost) {

@@ -42,8 +42,8 @@ bool tx_find_warp_product(const tx_stage *sum, tx_warp_product *product) {
     return false;
   unsigned phases = tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0, free = tx_output_indices(sum) & ~phases,
            a = term->operands[0]->indices, b = term->operands[1]->indices;
-  *product =
-      (tx_warp_product){sum->rounds_to, {term->operands[0], term->operands[1]}, free & a & ~b, free & b & ~a};
+  *product = (tx_warp_product){
+      sum->operand_type, {term->operands[0], term->operands[1]}, free & a & ~b, free & b & ~a};
   bool has_columns = false;
   for (int k = 0; k < sum->rank; k++)
     has_columns |=
