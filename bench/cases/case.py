@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class Case:
     reference: Callable[
         ..., Any
     ]  # takes the inputs by name, gives the outputs in order, and updates the states
-    tiny: dict[str, int]  # the sizes of a rehearsal
+    tiny: Mapping[str, int | str]  # the sizes, and any types, of a rehearsal
     target: float | None = None  # the least speedup over the best peer
     source: str | Path = ""  # by default, programs/NAME.tx
     sizes: dict[str, int] = field(default_factory=dict)

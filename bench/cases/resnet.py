@@ -133,7 +133,8 @@ def lines() -> Iterator[str]:
 
 
 def loss_of(images: Tensor, labels: Tensor, tensors: Tensors) -> Tensor:
-    with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+    is_narrow = images.dtype == torch.bfloat16  # a rehearsal is in f32, where no rounding hides a mistake
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=is_narrow, cache_enabled=False):
         x = functional.max_pool2d(STEM(channels_first(images), tensors).relu(), 3, 2, 1)
         for block in BLOCKS:
             x = block(x, tensors)
@@ -186,7 +187,7 @@ CASES = (
         "ml_resnet50_train",
         "dense",
         first_step,
-        tiny={"B": 8, "S": 64, "W": 8},
+        tiny={"B": 4, "S": 64, "W": 8, "F": "f32"},
         target=1.1,
         source="\n".join(lines()) + "\n",
         recipes={"labels": below(lambda _: CLASSES)}

@@ -3,8 +3,8 @@
 #include "passes/cost.h"
 
 enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
-// Beyond the second, half as many threads with wide vectors hide less latency than all with narrow ones.
-enum { TIGHT_REGISTERS = 64, ROOMY_REGISTERS = 72 };
+// By the count below, what ptxas still fits into 64.
+enum { FEW_REGISTERS = 72 };
 
 // The launches that a round of merging takes as long as; roughly, on an H200.
 static const double MERGING_LAUNCHES = 0.5;
@@ -78,6 +78,15 @@ static double cost_of_merging(const tx_access_analysis *analysis, const tx_threa
   return 10 * (rounds - 1) * MERGING_LAUNCHES * tx_launch_time(analysis->graph) / time;
 }
 
+// A tight schedule spills beyond a few registers. Half as wide a vector has as much in flight only with twice
+// the threads, and a quarter never.
+static double cost_of_crowding(const tx_access_analysis *analysis, const tx_thread_params *params,
+                               bool is_tight, double registers) {
+  double narrowing = tx_distance(params->vector, widest_vector(analysis)),
+         excess = log2(TX_MAX(registers / FEW_REGISTERS, 1));
+  return is_tight ? 12 * excess + 2 * TX_MAX(narrowing - 1, 0) : 0.2 + 3 * excess + narrowing;
+}
+
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
                         tx_thread_params params, double cost, double registers) {
   int64_t width = params.threads / params.threads_per_row * params.vector,
@@ -91,13 +100,9 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
     double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
     bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
-    bool is_full = params.split > 1 && params.threads >= 128 && registers > ROOMY_REGISTERS;
+    bool is_full = params.split > 1 && params.threads >= 128 && registers > FEW_REGISTERS;
     params.blocks_per_sm = (is_tight ? 1024 : is_full ? 512 : 0) / params.threads;
-    // Half as wide a vector has as much in flight only with twice the threads.
-    double narrowing = tx_distance(params.vector, widest_vector(analysis)),
-           crowding = is_tight
-                          ? 3 * log2(TX_MAX(registers / TIGHT_REGISTERS, 1)) + 2 * TX_MAX(narrowing - 1, 0)
-                          : 0.2 + 3 * log2(TX_MAX(registers / ROOMY_REGISTERS, 1)) + narrowing;
+    double crowding = cost_of_crowding(analysis, &params, is_tight, registers);
     if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
       TX_ADD_CANDIDATE(candidates, params,
                        cost + 1.5 * shortfall +
