@@ -71,9 +71,9 @@ class Layer:
         return f"{result}, {mean}, {var} = batch_norm({convolved}, {gain}, {bias}, {mean}, {var})"
 
     def __call__(self, x: Tensor, tensors: Tensors) -> Tensor:
-        k, *norm = (tensors[name] for name in self.named("k", "mean", "var", "gain", "bias"))
+        k, gain, bias, mean, var = (tensors[name] for name in self.named("k", "gain", "bias", "mean", "var"))
         y = functional.conv2d(x, channels_first(k), None, self.stride, self.window // 2)
-        return functional.batch_norm(y, *norm, training=True)
+        return functional.batch_norm(y, mean, var, gain, bias, training=True)
 
 
 @dataclass(frozen=True)

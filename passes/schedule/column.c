@@ -84,7 +84,7 @@ static double cost_of_crowding(const tx_access_analysis *analysis, const tx_thre
                                bool is_tight, double registers) {
   double narrowing = tx_distance(params->vector, widest_vector(analysis)),
          excess = log2(TX_MAX(registers / FEW_REGISTERS, 1));
-  return is_tight ? 12 * excess + 2 * TX_MAX(narrowing - 1, 0) : 0.2 + 3 * excess + narrowing;
+  return is_tight ? 12 * excess + 2 * TX_MAX(narrowing - 1, 0) : 3 * excess + narrowing;
 }
 
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
@@ -94,7 +94,8 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
   int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
   cost += 3 * log2(tx_padding(analysis->rows, width)) + 3 * log2(tx_padding(analysis->columns, round));
   cost += analysis->columns % round ? 0.3 : 0;
-  for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
+  bool may_split = analysis->kernel->passes.online <= 1;
+  for (int halves = 0; halves <= (may_split ? 2 : 0); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
     double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
@@ -102,11 +103,12 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
     bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
     bool is_full = params.split > 1 && params.threads >= 128 && registers > FEW_REGISTERS;
     params.blocks_per_sm = (is_tight ? 1024 : is_full ? 512 : 0) / params.threads;
-    double crowding = cost_of_crowding(analysis, &params, is_tight, registers);
+    double crowding = may_split ? cost_of_crowding(analysis, &params, is_tight, registers) : 0;
     if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
-      TX_ADD_CANDIDATE(candidates, params,
-                       cost + 1.5 * shortfall +
-                           (params.split > 1 ? 0.5 + crowding + cost_of_merging(analysis, &params) : 0));
+      TX_ADD_CANDIDATE(
+          candidates, params,
+          cost + 1.5 * shortfall + crowding +
+              (params.split > 1 ? (is_tight ? 0.5 : 0.7) + cost_of_merging(analysis, &params) : 0));
   }
 }
 
