@@ -138,9 +138,11 @@ static void weigh_use(tx_graph *graph, const tx_stage *stage, const tx_usage *us
   unsigned used = use->read->indices;
   double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used),
          share = is_first ? TX_MIN(tx_stage_points(use->reader) / TX_MAX(tx_stage_points(stage), 1), 1) : 0,
-         behind = bytes_behind(graph, stage, times->is_by_passes ? read_beside(graph, usage, use) : (tx_stages){0}),
+         behind = bytes_behind(graph, stage,
+                               times->is_by_passes ? read_beside(graph, usage, use) : (tx_stages){0}),
          rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
-  times->recomputing += rounds * (tx_compute_time(evaluations * times->cost) + tx_memory_time(share * behind));
+  times->recomputing +=
+      rounds * (tx_compute_time(evaluations * times->cost) + tx_memory_time(share * behind));
   times->storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
 }
 
@@ -159,7 +161,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     times.storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
   else if (!usage->is_result)
     times.storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
-              tx_memory_time(behind + tx_stage_size(stage));
+                    tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
   int growth = 0, each = count_growth(stage, nodes);

@@ -18,7 +18,7 @@ static inline int tx_column_merge_bytes(const tx_thread_params *params, int part
 // Of the parts of a split that a thread merges, how many it has in flight.
 static inline int tx_parts_at_once(int64_t parts, int bytes) {
   enum { MOST_BYTES = 128 };
-  return (int)TX_MAX(TX_MIN(parts, TX_MIN(MOST_BYTES / bytes, 8)), 1);
+  return (int)TX_MAX(TX_MIN(parts, TX_MIN(MOST_BYTES / TX_MAX(bytes, 1), 8)), 1);
 }
 
 double tx_estimate_column(const tx_access_analysis *analysis);

@@ -197,16 +197,17 @@ static int count_lanes(const tx_direct_writer *writer) {
 void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
+  unsigned indices = tx_output_indices(writer->sum);
   int lanes = count_lanes(writer), rank = writer->sum->rank,
-      outputs = tx_direct_points(writer->params, tx_output_indices(writer->sum));
+      outputs = tx_direct_points(writer->params, indices);
   tx_fragment fragment = tx_new_fragment(emitter, outputs / lanes, lanes);
   tx_expr first = tx_times(graph, fragment.step, lanes), output = tx_add(graph, first, fragment.lane),
-          point[TX_MAX_RANK];
-  tx_locate_in_box(writer, tx_output_indices(writer->sum), first, point);
+          point[TX_MAX_RANK] = {0};
+  tx_locate_in_box(writer, indices, first, point);
   for (int k = 0; k < rank; k++)
     fragment.valid =
         tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
-  tx_locate_in_box(writer, tx_output_indices(writer->sum), output, point);
+  tx_locate_in_box(writer, indices, output, point);
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   tx_expr result = kernel->reductions.items[0].result;
   kernel->reductions.count = 0;

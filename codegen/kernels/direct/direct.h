@@ -32,4 +32,4 @@ void tx_join_loads(const tx_direct_writer *writer, tx_expr *values, int count);
 // The array has a tile's sums in row-major order.
 void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums);
 
-void tx_emit_direct_by_warps(tx_direct_writer *writer, const tx_warp_product *product);
+void tx_emit_direct_by_warps(tx_direct_writer *tile, const tx_warp_product *product);

@@ -28,7 +28,7 @@ static tx_expr count_tiles(const tx_direct_writer *writer, unsigned indices) {
 
 // A lane that is beyond the last tile wraps round, so that it still has something to load.
 static void place_tiles(tx_direct_writer *writer, unsigned indices, tx_expr *rest) {
-  for (int k = writer->sum->rank - 1; k >= 0; k--)
+  for (int k = TX_MAX_RANK - 1; k >= 0; k--)
     if (indices >> k & 1)
       tx_place_direct_tile(writer, k, rest);
 }
@@ -179,6 +179,8 @@ static void emit_round(const warp_writer *writer, tx_expr guard) {
   int *steps = TX_NEW_ARRAY(emitter->context, int, writer->batches);
   for (int batch = 0; batch < writer->batches; batch++)
     steps[batch] = list_terms(writer, guard, batch, &values);
+  if (!values.items)
+    return;
   tx_join_loads(writer->tile, values.items, values.count);
   tx_fragment one = tx_new_fragment(emitter, 1, 1);
   tx_fetch_loads(emitter, &one, values);

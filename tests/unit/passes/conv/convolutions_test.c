@@ -58,6 +58,18 @@ Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
   }
 }
 
+Test(convolutions, a_gradient_with_windows_apart_has_its_tiles_along_the_pixels) {
+  const tx_plan *plan = plan_of("input x: bf16[16, 32, 32, 32]; input dy: bf16[16, 512, 11, 11]\n"
+                                "weights k: bf16[512, 32, 2, 2]; y[b, o, h < 11, w < 11] =\n"
+                                "  sum[c, r, s](x[b, c, 3 * h + r, 3 * w + s] * k[o, c, r, s])\n"
+                                "output dx = grad(sum[...](y[...] * dy[...]), x)");
+  int products = 0;
+  TX_EACH (kernel, plan->kernels)
+    if (takes(*kernel, "matmul"))
+      products += tx_product_fill(((const tx_matmul *)lowered(*kernel)->lowered)->forms) > 0.9;
+  cr_expect_eq(products, 1);
+}
+
 Test(convolutions, phases_keep_the_values_for_each_stride_dilation_and_window) {
   for (int stride = 2; stride <= 6; stride++)
     for (int dilation = 1; dilation <= 4; dilation++)

@@ -86,6 +86,30 @@ Test(backward, a_relu_between_batch_norms_keeps_only_its_mask) {
   cr_expect_lt(plan->scratch_bytes, 65536 * 256 * 2);
 }
 
+#define PRODUCT_DY "input t: bf16[64, 56, 56, 64]; input w: bf16[64, 64]; dy = t @ w\n"
+
+Test(backward, a_batch_norm_between_products_takes_one_pass_for_its_sums) {
+  const tx_plan *plan =
+      plan_of(PRODUCT_DY "input x: bf16[64, 56, 56, 64]; input g, h: f32[64]\n"
+                         "mu[c] = mean[b, i, j](f32(x[b, i, j, c]))\n"
+                         "var[c] = mean[b, i, j]((x[b, i, j, c] - mu[c]) ** 2)\n"
+                         "y = relu(bf16((x - mu) * rsqrt(var) * g + h)); loss = sum[...](y[...] * dy[...])\n"
+                         "output dx = grad(loss, x); output dg = grad(loss, g); output dh = grad(loss, h)");
+  cr_expect_eq(count_templates(plan, "column"), 2); // the other is for the statistics
+  cr_expect_eq(plan->launches, 4);
+  cr_expect_lt(plan->scratch_bytes, 1.1 * 64 * 56 * 56 * 64 * 2); // the product, and no mask
+}
+
+Test(backward, a_poolings_windows_stay_out_of_a_products_epilogue) {
+  const tx_plan *plan =
+      plan_of(PRODUCT_DY "input x: bf16[64, 112, 112, 64]; y[b, h < 56, v < 56, c] =\n"
+                         "  max[r < 3, s < 3](x[b, 2 * h + r - 1, 2 * v + s - 1, c] ?? -inf)\n"
+                         "output dx = grad(sum[...](y[...] * dy[...]), x)");
+  cr_assert_eq(count_templates(plan, "matmul"), 1);
+  TX_EACH (kernel, plan->kernels)
+    cr_expect(!takes(*kernel, "matmul") || (*kernel)->bytes < 4 * 64 * 56 * 56 * 64 * 2);
+}
+
 Test(backward, a_norm_reads_its_rows_once) {
   const tx_plan *plan =
       plan_of("input x, dy: bf16[9001, 1000]; input w, b: bf16[1000]\n"
