@@ -23,6 +23,8 @@ static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3
 static const double WARP_FACTOR = 3.4, FILTERS_TO_HIDE_LOADS = 8;
 // What a filter adds to that if the L1 cache cannot hold it.
 static const double CACHED_BYTES = 128 << 10, UNCACHED_FACTOR = 1.3;
+// Few warps fit an SM, so their products hide only a part of their stores.
+static const double EXPOSED_STORES = 0.5;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
@@ -85,7 +87,8 @@ static double time_by_warps(const tx_stage *sum, const tx_convolution *convoluti
   bool overflows =
       !tx_is_filter_gradient(sum, convolution) && tx_stage_size(convolution->filter->stage) > CACHED_BYTES;
   return tx_tensor_time(work * tx_tensor_weight(product.type)) * (overflows ? UNCACHED_FACTOR : 1) *
-         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
+         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES)) +
+         EXPOSED_STORES * tx_memory_time(tx_stage_size(sum));
 }
 
 // In a filter's gradient with channels first, a warp's loads touch a line for every few pixels, and more
