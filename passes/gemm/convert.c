@@ -14,7 +14,7 @@ typedef struct {
   double of_a, of_both; // the first is for 64 columns
   int most_columns;
 } slowdown;
-static const slowdown WHOLE = {0.25, 0.65, 256}, SPLIT = {0.7, 0.9, 128};
+static const slowdown WHOLE = {0.25, 0.65, 256}, SPLIT = {0.36, 0.8, 128};
 static const double INSTRUCTION_SHARE = 0.05; // of the time; an estimate
 
 void tx_note_operand_source(tx_graph *graph, tx_operand_sources *sources, tx_stage *stage,

@@ -417,7 +417,7 @@ PROGRAMS |= {
     ),
     "matmul_last_wave": (
         PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
-        ["M=640 N=64 K=1100", "M=320 N=64 K=150 E=f64"],
+        ["M=640 N=64 K=1100", "M=896 N=64 K=1100", "M=1152 N=64 K=1100", "M=320 N=64 K=150 E=f64"],
     ),
     "matmul_doubles": (
         "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",

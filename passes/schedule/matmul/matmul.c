@@ -231,8 +231,9 @@ static bool lay_out_mail(const tx_target *target, const tx_matmul *matmul, tx_ma
 }
 
 // A cluster must lie within one group of SMs. Of an H100's eight groups, one may be smaller than the others.
+// This counts the clusters that need share no tensor core.
 static int count_resident_clusters(const tx_target *target, const tx_tile_params *tile) {
-  int groups = target->multiprocessors / GROUP_SMS, blocks = tile->blocks_per_sm;
+  int groups = target->multiprocessors / GROUP_SMS, blocks = TX_MAX(TX_SM_TENSOR_CORES / tile->warps, 1);
   if (tile->splits == 2 || groups == 0)
     return target->multiprocessors * blocks / tile->splits;
   return (groups - 1) * (GROUP_SMS * blocks / tile->splits) + SMALLEST_GROUP_SMS * blocks / tile->splits;

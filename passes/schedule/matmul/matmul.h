@@ -6,6 +6,7 @@
 
 enum {
   TX_MOST_SIBLINGS = 4,
+  TX_SM_TENSOR_CORES = 4,
   TX_CONVERTED_STAGES = 2, // of B
   TX_STRIP_LANES = 8       // neighbouring elements that a thread takes at once in an overlapped epilogue
 };

@@ -3,7 +3,6 @@
 
 enum {
   WARPS = 8,
-  TENSOR_CORES = 4,
   MOST_ACCUMULATORS = 128 /* words */,
   ENDS_CYCLES = 1500 /* of a tile, outside its main loop */
 };
@@ -36,7 +35,7 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
          elements = tile->rows * tile->columns * matmul->siblings;
   double warps = together * tile->warps, step = count_step(matmul, params) *
                                                 (warps < WARPS ? FEW_WARPS_FACTOR : 1) *
-                                                TX_MAX(TENSOR_CORES / warps, 1);
+                                                TX_MAX(TX_SM_TENSOR_CORES / warps, 1);
   double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
   double bytes = tx_accumulator_words(matmul, params) * tile->warps * 32 * 4,
          merging =
