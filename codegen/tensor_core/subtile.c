@@ -26,13 +26,26 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
   return exists;
 }
 
+typedef struct {
+  tx_graph *graph;
+  tx_expr exists;
+} check_restrictor;
+
+static tx_expr restrict_check(void *state, tx_expr original, tx_expr node) {
+  const check_restrictor *restrictor = state;
+  return original->op == TX_OP_CHECK && node->op == TX_OP_CHECK
+             ? tx_restrict_check(restrictor->graph, node, restrictor->exists)
+             : node;
+}
+
+// An element that does not exist loads what the last one does. But its sum is its own, so it is not checked.
 tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_expr row, tx_expr column,
                               tx_fragment *fragment) {
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
   tx_expr point[TX_MAX_DOMAIN];
-  tx_locate_in_subtile(subtile, row, column, point);
+  tx_expr exists = tx_locate_in_subtile(subtile, row, column, point);
   for (int axis = 0; axis < form->outputs; axis++) {
     int64_t width = axis == form->column ? fragment->lane->range.high + 1 : 1;
     tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
@@ -45,6 +58,7 @@ tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_ex
   const tx_kernel *whole = emitter->kernel;
   kernel.reductions.count = 0;
   tx_kernel_substitute(graph, &kernel, form->axes, point, form->outputs);
+  tx_kernel_rewrite(graph, &kernel, restrict_check, &(check_restrictor){graph, exists});
   emitter->kernel = &kernel;
   tx_kernel placed = tx_kernel_on(emitter, fragment);
   emitter->kernel = whole;

@@ -362,7 +362,7 @@ static void convert_if(tx_graph *graph, tx_view *view, bool is_needed) {
 static bool settle_conversions(tx_graph *graph, tx_product_form *form) {
   convert_if(graph, &form->b, false);
   convert_if(graph, &form->a, tx_converts_b(form));
-  return tx_converts(form) && tx_count_parts(&form->a) == 1 && !tx_gathers(form) && !form->groups.index;
+  return !tx_converts(form) || (tx_count_parts(&form->a) == 1 && !tx_gathers(form) && !form->groups.index);
 }
 
 // `b` supplies the columns.

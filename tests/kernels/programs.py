@@ -411,6 +411,12 @@ PROGRAMS |= {
         output y = relu(a @ transpose(b) + r); output z = a @ transpose(b)""",
         ["N=280", "N=151 E=f16"],
     ),
+    # Only the zeros beyond the edges of the product would be out of range.
+    "matmul_lookup": (
+        """input a: bf16[200, 72]; input b: bf16[N, 72]; input t: f32[8]
+        z = a @ transpose(b); output y[i, j] = t[i32(z[i, j] != 0) * 3 - 1]""",
+        ["N=280", "N=75"],
+    ),
     "matmul_deep": (
         PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
         ["M=40 N=64 K=1100", "M=100 N=64 K=600 E=i8", "M=60 N=64 K=600 E=f64"],

@@ -2,18 +2,10 @@
 #include "ir/domain.h"
 #include "passes/cost.h"
 #include "passes/schedule/matmul/mask.h"
+#include "passes/schedule/matmul/split.h"
 #include <limits.h>
 
-enum {
-  MOST_SPLITS = 32, // unless they make only one wave
-  FEWEST_K_TILES = 4 /* of a split */,
-  ENOUGH_STAGES = 4,
-  SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
-  GROUP_SMS = 16,
-  SMALLEST_GROUP_SMS = 12,
-  MAILBOX_BYTES = 8,
-  MOST_MERGED = 128 /* accumulators */
-};
+enum { FEWEST_K_TILES = 4 /* of a split */, ENOUGH_STAGES = 4 };
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   for (int k = 0; k < a->rank && a->rank == b->rank; k++)
@@ -199,118 +191,6 @@ static int64_t count_row_tiles(const tx_product_form *form, int rows) {
   return TX_MAX(tiles + groups / 2, groups);
 }
 
-// So many tiles may each be split from `fewest` to `most` ways.
-typedef struct {
-  double tiles;
-  int fewest, most;
-} split_range;
-
-// Those that just fill a wave, and some others.
-static void list_merged(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
-  tx_tile_params *tile = &params.tile;
-  if (tx_count_accumulators(analysis->kernel->lowered, &params) > MOST_MERGED)
-    return;
-  int filling = (int)(analysis->variant->target.multiprocessors * tile->blocks_per_sm / range.tiles);
-  for (int splits = range.fewest, next = splits; splits <= range.most; splits++) {
-    tile->splits = splits;
-    if (splits == next || splits == filling)
-      TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, range.tiles * splits));
-    next += splits == next ? (splits + 2) / 3 : 0;
-  }
-}
-
-// The slots take the place of the stages, but not of the staging buffers.
-static bool lay_out_mail(const tx_target *target, const tx_matmul *matmul, tx_matmul_params *params) {
-  tx_tile_params *tile = &params->tile;
-  params->slots = tile->staging ? 0 : tile->warps * TX_STAGING_BYTES;
-  params->mailboxes = tile->shared_bytes;
-  tile->shared_bytes += tile->warps * MAILBOX_BYTES;
-  return params->slots + tx_mailed_bytes(matmul, params) <= tile->stages * params->stage_bytes &&
-         tx_has_shared_memory(target, tile);
-}
-
-// A cluster must lie within one group of SMs. Of an H100's eight groups, one may be smaller than the others.
-// This counts the clusters that need share no tensor core.
-static int count_resident_clusters(const tx_target *target, const tx_tile_params *tile) {
-  int groups = target->multiprocessors / GROUP_SMS, blocks = TX_MAX(TX_SM_TENSOR_CORES / tile->warps, 1);
-  if (tile->splits == 2 || groups == 0)
-    return target->multiprocessors * blocks / tile->splits;
-  return (groups - 1) * (GROUP_SMS * blocks / tile->splits) + SMALLEST_GROUP_SMS * blocks / tile->splits;
-}
-
-static void list_mailed(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
-  const tx_target *target = &analysis->variant->target;
-  if (!tx_target_can(target, TX_CAN_CLUSTERS) || params.cluster > 1 || params.whole_waves)
-    return;
-  params.merging = TX_MAILED;
-  for (int splits = range.fewest; splits <= TX_MIN(range.most, TX_PORTABLE_CLUSTER); splits++) {
-    tx_matmul_params mailed = params;
-    mailed.tile.splits = splits;
-    if (range.tiles <= count_resident_clusters(target, &mailed.tile) &&
-        lay_out_mail(target, analysis->kernel->lowered, &mailed))
-      TX_ADD_CANDIDATE(candidates, mailed, model(analysis, &mailed, range.tiles * splits));
-  }
-}
-
-// Only the best, since the others differ in little but how well they fill the last wave.
-static void list_relayed(const tx_access_analysis *analysis, tx_candidates *candidates,
-                         tx_matmul_params params, split_range range, tx_matmul_model *model) {
-  tx_matmul_params best = params;
-  double least = INFINITY;
-  params.merging = TX_RELAYED;
-  for (params.tile.splits = range.fewest; params.tile.splits <= range.most; params.tile.splits++) {
-    double cycles = model(analysis, &params, range.tiles * params.tile.splits);
-    if (cycles < least) {
-      best = params;
-      least = cycles;
-    }
-  }
-  if (best.merging == TX_RELAYED)
-    TX_ADD_CANDIDATE(candidates, best, least);
-}
-
-// The tiles that are left are no round number, so this lists the splits that just fill a wave.
-static void list_skipping(const tx_access_analysis *analysis, tx_candidates *candidates,
-                          tx_matmul_params params, split_range range, tx_matmul_model *model) {
-  const tx_matmul *matmul = analysis->kernel->lowered;
-  tx_tile_params *tile = &params.tile;
-  double needed = range.tiles * tx_needed_share(analysis->graph, matmul->forms, matmul->mask, tile),
-         places = analysis->variant->target.multiprocessors * tile->blocks_per_sm;
-  int most = tx_count_accumulators(matmul, &params) > MOST_MERGED ? 1 : TX_MAX(range.most, 1);
-  params.skips = true;
-  for (tile->splits = 1; needed < range.tiles && tile->splits <= most; tile->splits++)
-    if (tile->splits == 1 || tile->splits == most ||
-        ceil(needed * (tile->splits + 1) / places) > ceil(needed * tile->splits / places))
-      TX_ADD_CANDIDATE(candidates, params,
-                       model(analysis, &params, needed * tile->splits) +
-                           (range.tiles - needed) * tile->splits / places * SKIPPED_TILE_CYCLES);
-}
-
-// In ping-pong, each consumer would have to know which of the other's tiles are split.
-static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
-  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
-  int wave = analysis->variant->target.multiprocessors / params.cluster * params.cluster;
-  bool is_regular = !form->groups.index && !form->length;
-  if (is_regular && params.mode == TX_COOPERATIVE) {
-    params.whole_waves = (int)(range.tiles / wave);
-    range.tiles = fmod(range.tiles, wave);
-  }
-  if (range.tiles == 0)
-    return;
-  // Persistent blocks relay the splits that are more than one wave.
-  bool may_relay = is_regular && params.tile.family->producer_warps > 0;
-  int in_a_wave = (int)(wave * params.tile.blocks_per_sm / range.tiles),
-      merged = TX_MIN(range.most, may_relay ? in_a_wave : TX_MAX(in_a_wave, MOST_SPLITS));
-  list_merged(analysis, candidates, params, (split_range){range.tiles, 2, merged}, model);
-  if (is_regular)
-    list_mailed(analysis, candidates, params, range, model);
-  list_relayed(analysis, candidates, params,
-               (split_range){range.tiles, TX_MAX(merged + 1, 2), TX_MIN(range.most, MOST_SPLITS)}, model);
-}
-
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -331,9 +211,8 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));
   if (matmul->mask && params.mode == TX_COOPERATIVE && params.cluster == 1)
-    list_skipping(analysis, candidates, params, (split_range){tiles, 1, (int)TX_MIN(most, MOST_SPLITS)},
-                  model);
-  list_splits(analysis, candidates, params, (split_range){tiles, 2, (int)most}, model);
+    tx_list_skipping(analysis, candidates, params, (tx_split_range){tiles, 1, (int)most}, model);
+  tx_list_splits(analysis, candidates, params, (tx_split_range){tiles, 2, (int)most}, model);
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {

@@ -66,7 +66,6 @@ static inline bool tx_is_trimmed(const tx_tile_params *tile) {
 // Of each node of the tree in which splits are merged. It has two levels if one warp would take long over
 // all.
 static inline int tx_merged_at_once(int splits) { return splits <= 16 ? splits : (int)ceil(sqrt(splits)); }
-static inline int tx_merging_levels(int splits) { return tx_merged_at_once(splits) < splits ? 2 : 1; }
 
 // Of a tile's K, as the tensor cores take it.
 static inline int tx_depth_bytes(const tx_product_form *form) {
@@ -86,17 +85,6 @@ static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul
 
 static inline int tx_accumulator_words(const tx_matmul *matmul, const tx_matmul_params *params) {
   return tx_count_accumulators(matmul, params) * (tx_operand_type(matmul->forms) == TX_F64 ? 2 : 1);
-}
-
-// That a block receives of a tile whose splits are mailed.
-static inline int tx_mailed_bytes(const tx_matmul *matmul, const tx_matmul_params *params) {
-  int warps = params->tile.warps / (params->mode == TX_PING_PONG ? 2 : 1), splits = params->tile.splits;
-  return (int)tx_divide_up(warps, splits) * (splits - 1) * tx_accumulator_words(matmul, params) * 32 * 4;
-}
-
-static inline double tx_mailing_cycles(const tx_matmul *matmul, const tx_matmul_params *params) {
-  const double least_cycles = 2500, bytes_per_cycle = 20; // on an H200, with the start of the cluster
-  return least_cycles + tx_mailed_bytes(matmul, params) / bytes_per_cycle;
 }
 
 // Whether a tile may have fewer columns than a subtile. With few rows, that fills the GPU without splitting

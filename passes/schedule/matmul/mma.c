@@ -1,12 +1,12 @@
 // Tiles for mma.sync. An SM has eight warps, in one block or two, so that each may have all 255 registers.
-#include "passes/schedule/matmul/matmul.h"
+#include "passes/schedule/matmul/split.h"
 
 enum {
   WARPS = 8,
   MOST_ACCUMULATORS = 128 /* words */,
   ENDS_CYCLES = 1500 /* of a tile, outside its main loop */
 };
-enum { STORED_PER_CYCLE = 16 /* accumulators */, MERGED_BYTES_PER_CYCLE = 32 };
+enum { STORED_PER_CYCLE = 16 }; // accumulators
 
 // Factors on the cycles; tensor_core.h has their source.
 static const double EXPOSED_SHARING = 0.2; // of the traffic in shared memory, which nothing hides
@@ -33,19 +33,14 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   double waves = ceil(work_tiles / analysis->variant->target.multiprocessors);
   double together = TX_MIN(params->whole_waves + waves, tile->blocks_per_sm),
          elements = tile->rows * tile->columns * matmul->siblings;
-  double warps = together * tile->warps, step = count_step(matmul, params) *
-                                                (warps < WARPS ? FEW_WARPS_FACTOR : 1) *
-                                                TX_MAX(TX_SM_TENSOR_CORES / warps, 1);
+  double warps = together * tile->warps;
+  double step = count_step(matmul, params) * (warps < WARPS ? FEW_WARPS_FACTOR : 1) *
+                TX_MAX(TX_SM_TENSOR_CORES / warps, 1);
   double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
-  double bytes = tx_accumulator_words(matmul, params) * tile->warps * 32 * 4,
-         merging =
-             (TX_MERGE_CYCLES + bytes * (1 + tx_merged_at_once(tile->splits)) / MERGED_BYTES_PER_CYCLE) *
-             tx_merging_levels(tile->splits);
-  if (params->merging == TX_MAILED)
-    merging = tx_mailing_cycles(matmul, params);
+  double merging =
+      tx_count_merging_cycles(matmul, params, tx_accumulator_words(matmul, params) * tile->warps * 32 * 4);
   return params->whole_waves * (matmul->k_tiles * step + ends) +
-         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends) +
-         (tile->splits > 1 ? ceil(waves / together) * merging : 0);
+         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends) + ceil(waves / together) * merging;
 }
 
 // In f64 there is work enough in a tile of two warps, and a small product needs those to fill the GPU.

@@ -1,7 +1,7 @@
 // Tiles for wgmma, which two consumer warpgroups multiply in persistent blocks.
 #include "ir/affine.h"
 #include "passes/schedule/matmul/handoff.h"
-#include "passes/schedule/matmul/matmul.h"
+#include "passes/schedule/matmul/split.h"
 
 enum {
   CONSUMERS = 2,
@@ -15,7 +15,7 @@ enum { TRIMMED_ROWS = 128, TRIMMED_UNIT = 16 /* columns */ };
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
 enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
-enum { STORING_INSTRUCTIONS = 3 /* for an accumulator */, MERGED_BYTES_PER_CYCLE = 30 };
+enum { STORING_INSTRUCTIONS = 3 /* for an accumulator */, RELAYED_BYTES_PER_CYCLE = 30 };
 
 // Factors on the cycles; tensor_core.h has their source.
 static const double SHARED_ROW_CYCLES = 0.92; // to move a swizzled row through shared memory
@@ -68,44 +68,53 @@ static double count_loaded_bytes(const tx_view *view, double bytes) {
   return bytes * tx_count_parts(view) * (tx_straddles_lines(view) ? STRADDLING_FACTOR : 1);
 }
 
+// Of one tile of K, with so many rows that exist.
+static double count_loading(const tx_matmul *matmul, const tx_matmul_params *params, double rows) {
+  double a_bytes = count_loaded_bytes(&matmul->forms->a, rows / params->tile.rows * params->b_offset),
+         b_bytes = count_loaded_bytes(&matmul->forms->b, params->b_bytes * matmul->siblings);
+  return (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
+}
+
+static double count_epilogue(const tx_matmul *matmul, const tx_matmul_params *params) {
+  double work = (double)params->tile.rows * params->tile.columns * matmul->siblings / 128 *
+                (STORING_INSTRUCTIONS + matmul->epilogue_instructions);
+  return (EPILOGUE_CYCLES + work * (params->mode == TX_PING_PONG ? PING_PONG_EPILOGUE_FACTOR : 1)) *
+         (tx_is_trimmed(&params->tile) ? TRIMMED_EPILOGUE_FACTOR : 1);
+}
+
+// That go to the workspace and come back, for work tiles whose sums take so many.
+static double count_merged_bytes(const tx_matmul_params *params, double work_tiles, double bytes) {
+  if (params->tile.splits == 1 || params->merging == TX_MAILED)
+    return 0;
+  return 2 * work_tiles * bytes / (params->merging == TX_RELAYED ? params->tile.splits : 1);
+}
+
 static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
                            double work_tiles) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_product_form *form = matmul->forms;
   const tx_tile_params *tile = &params->tile;
-  bool is_ping_pong = params->mode == TX_PING_PONG;
-  double rows = tile->rows, columns = tile->columns * matmul->siblings;
   double multiprocessors = analysis->variant->target.multiprocessors,
-         waves = ceil(work_tiles / multiprocessors),
          busy = params->whole_waves ? multiprocessors : TX_MIN(work_tiles, multiprocessors);
-  double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
-                                   (double)tx_axis_size(form, form->column));
-  double a_bytes = count_loaded_bytes(&form->a, filled / rows * params->b_offset),
-         b_bytes = count_loaded_bytes(&form->b, params->b_bytes * matmul->siblings);
-  double loading = (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
-  double step = TX_MAX(count_step(matmul, params), loading) * (tile->stages < 4 ? FEW_STAGES_FACTOR : 1),
-         mainloop = ceil(matmul->k_tiles / tile->splits) * step;
-  double epilogue = EPILOGUE_CYCLES + rows * columns / 128 *
-                                          (STORING_INSTRUCTIONS + matmul->epilogue_instructions) *
-                                          (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
-  epilogue *= tx_is_trimmed(tile) ? TRIMMED_EPILOGUE_FACTOR : 1;
-  double cycles = params->whole_waves * (matmul->k_tiles * step + epilogue);
-  double partial = filled * columns * 4, tiles = work_tiles / tile->splits;
-  int places = params->merging == TX_RELAYED ? 1 : tile->splits; // that a tile's partial sums mostly take
-  if (params->merging == TX_RELAYED) // the running sum comes and goes by the way that the operands take
+  double filled = TX_MIN(tile->rows, (double)analysis->rows / tx_count_batches(form) /
+                                         (double)tx_axis_size(form, form->column)),
+         partial = filled * tile->columns * matmul->siblings * 4;
+  double step = TX_MAX(count_step(matmul, params), count_loading(matmul, params, filled)) *
+                (tile->stages < 4 ? FEW_STAGES_FACTOR : 1);
+  double mainloop = ceil(matmul->k_tiles / tile->splits) * step, epilogue = count_epilogue(matmul, params),
+         cycles = params->whole_waves * (matmul->k_tiles * step + epilogue);
+  if (params->merging == TX_RELAYED) {
+    // The running sum comes and goes by the way that the operands take. The splits of the last wave end
+    // together, and one warp adds them in turn.
     mainloop += 2 * partial / tx_wgmma.load_bytes_per_cycle;
-  if (params->merging == TX_MAILED)
-    epilogue += tx_mailing_cycles(matmul, params);
-  else if (tile->splits > 1)
-    epilogue += (TX_MERGE_CYCLES + partial * (1 + tx_merged_at_once(places)) / MERGED_BYTES_PER_CYCLE) *
-                tx_merging_levels(places);
-  cycles += over_waves(params->mode, waves, mainloop, epilogue);
-  if (params->merging ==
-      TX_RELAYED) // the splits of the last wave end together, and one warp adds them in turn
-    cycles += floor(multiprocessors / tiles) * (TX_MERGE_CYCLES + partial / MERGED_BYTES_PER_CYCLE);
-  double merged = tile->splits > 1 && params->merging != TX_MAILED ? 2 * tiles * places * partial : 0;
-  double memory = (analysis->read_bytes + analysis->written_bytes + merged) /
-                  TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
+    cycles += floor(multiprocessors * tile->splits / work_tiles) *
+              (TX_MERGE_CYCLES + partial / RELAYED_BYTES_PER_CYCLE);
+  }
+  cycles += over_waves(params->mode, ceil(work_tiles / multiprocessors), mainloop,
+                       epilogue + tx_count_merging_cycles(matmul, params, partial));
+  double memory =
+      (analysis->read_bytes + analysis->written_bytes + count_merged_bytes(params, work_tiles, partial)) /
+      TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
   return tx_overlapped_cycles(params->cluster > 1 ? CLUSTER_FACTOR * cycles + CLUSTER_START_CYCLES : cycles,
                               memory);
 }
@@ -176,11 +185,9 @@ static void list_narrow_tiles(const tx_access_analysis *analysis, tx_candidates 
 static bool may_trim(const tx_access_analysis *analysis) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_product_form *form = matmul->forms;
-  TX_EACH (store, analysis->kernel->stores)
-    if (store->is_summed || store->value->contents & TX_HAS_CHECK)
-      return false;
-  return matmul->siblings == 1 && !form->b.transposed && !tx_converts_b(form) && !tx_gathers(form) &&
-         !form->groups.index && !tx_accumulates_in_two_levels(form);
+  return matmul->siblings == 1 && !sums_columns(analysis->kernel) && !form->b.transposed &&
+         !tx_converts_b(form) && !tx_gathers(form) && !form->groups.index &&
+         !tx_accumulates_in_two_levels(form);
 }
 
 // The narrowest tiles that make only one wave, or two.
