@@ -61,35 +61,29 @@ static int count_resident_clusters(const tx_target *target, const tx_tile_params
   return (groups - 1) * (GROUP_SMS * blocks / tile->splits) + SMALLEST_GROUP_SMS * blocks / tile->splits;
 }
 
-static void list_mailed(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_matmul_params params, tx_split_range range, tx_matmul_model *model) {
+static bool can_mail(const tx_access_analysis *analysis, tx_matmul_params *params, double tiles) {
   const tx_target *target = &analysis->variant->target;
-  if (!tx_target_can(target, TX_CAN_CLUSTERS) || params.cluster > 1 || params.whole_waves)
-    return;
-  params.merging = TX_MAILED;
-  for (int splits = range.fewest; splits <= TX_MIN(range.most, TX_PORTABLE_CLUSTER); splits++) {
-    tx_matmul_params mailed = params;
-    mailed.tile.splits = splits;
-    if (range.tiles <= count_resident_clusters(target, &mailed.tile) &&
-        lay_out_mail(target, analysis->kernel->lowered, &mailed))
-      TX_ADD_CANDIDATE(candidates, mailed, model(analysis, &mailed, range.tiles * splits));
-  }
+  return tx_target_can(target, TX_CAN_CLUSTERS) && params->cluster == 1 && !params->whole_waves &&
+         tiles <= count_resident_clusters(target, &params->tile) &&
+         lay_out_mail(target, analysis->kernel->lowered, params);
 }
 
-// Only the best, since the others differ in little but how well they fill the last wave.
-static void list_relayed(const tx_access_analysis *analysis, tx_candidates *candidates,
-                         tx_matmul_params params, tx_split_range range, tx_matmul_model *model) {
+// Of splits that are mailed or relayed. The others differ in little but how well they fill the last wave.
+static void list_best(const tx_access_analysis *analysis, tx_candidates *candidates, tx_matmul_params params,
+                      tx_split_range range, tx_matmul_model *model) {
   tx_matmul_params best = params;
   double least = INFINITY;
-  params.merging = TX_RELAYED;
   for (params.tile.splits = range.fewest; params.tile.splits <= range.most; params.tile.splits++) {
-    double cycles = model(analysis, &params, range.tiles * params.tile.splits);
+    tx_matmul_params trial = params;
+    if (trial.merging == TX_MAILED && !can_mail(analysis, &trial, range.tiles))
+      continue;
+    double cycles = model(analysis, &trial, range.tiles * trial.tile.splits);
     if (cycles < least) {
-      best = params;
+      best = trial;
       least = cycles;
     }
   }
-  if (best.merging == TX_RELAYED)
+  if (least < INFINITY)
     TX_ADD_CANDIDATE(candidates, best, least);
 }
 
@@ -128,8 +122,11 @@ void tx_list_splits(const tx_access_analysis *analysis, tx_candidates *candidate
   int in_a_wave = (int)(wave * params.tile.blocks_per_sm / range.tiles),
       merged = TX_MIN(range.most, may_relay ? in_a_wave : TX_MAX(in_a_wave, MOST_SPLITS));
   list_merged(analysis, candidates, params, (tx_split_range){range.tiles, 2, merged}, model);
+  params.merging = TX_MAILED;
   if (is_regular)
-    list_mailed(analysis, candidates, params, range, model);
-  list_relayed(analysis, candidates, params,
-               (tx_split_range){range.tiles, TX_MAX(merged + 1, 2), TX_MIN(range.most, MOST_SPLITS)}, model);
+    list_best(analysis, candidates, params,
+              (tx_split_range){range.tiles, 2, TX_MIN(range.most, TX_PORTABLE_CLUSTER)}, model);
+  params.merging = TX_RELAYED;
+  list_best(analysis, candidates, params,
+            (tx_split_range){range.tiles, TX_MAX(merged + 1, 2), TX_MIN(range.most, MOST_SPLITS)}, model);
 }
