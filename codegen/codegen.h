@@ -22,8 +22,8 @@ typedef struct {
   int64_t strides[TX_TMA_RANK]; // in bytes; the first is the element's size, and 0 leaves no gap
   int box[TX_TMA_RANK];         // the elements that a copy spans
   int steps[TX_TMA_RANK];       // of which it takes one in so many
-  // The L2 cache then fetches no line's neighbour along with it. That would cost 6% where each line is read
-  // once, and 15% where rows straddle lines.
+  // The L2 cache then fetches no line's neighbour along with it. That would cost 3% where the neighbour is
+  // not of the next step, 6% where each line is read once, and 15% where rows straddle lines.
   bool takes_single_lines;
 } tx_tensor_map;
 

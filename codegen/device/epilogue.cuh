@@ -79,11 +79,24 @@ __device__ inline bool relay_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int grou
   return true;
 }
 
+// ClusterMeeting: each warp of a cluster comes to it once, and at the latest as it ends.
+struct ClusterMeeting {
+  bool is_over = false;
+  __device__ void attend() {
+    if (is_over)
+      return;
+    __syncwarp();
+    cluster_arrive();
+    cluster_wait();
+    is_over = true;
+  }
+};
+
 // mail_split_k: the same for splits that are the blocks of a cluster. Those take turns to finish a warp's
 // rows, whose parts the others send them. The `slots` are free once all main loops have ended.
 template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
 __device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp, int split, u32 *slots,
-                                    Mailbox *boxes) {
+                                    Mailbox *boxes, ClusterMeeting &meeting) {
   constexpr int LANES = 16 / sizeof(Accumulator), VECTORS = ROW_BLOCKS * N / LANES;
   const int lane = threadIdx.x % 32, owner = warp % SPLITS;
   const auto slot = [&](int other, int vector) {
@@ -93,9 +106,7 @@ __device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp,
     open_mailbox(boxes + warp);
     expect_mail(boxes + warp, (SPLITS - 1) * VECTORS * 32 * 16);
   }
-  __syncwarp();
-  cluster_arrive();
-  cluster_wait();
+  meeting.attend();
   if (split != owner) {
     UNROLL for (int k = 0; k < VECTORS; k++) {
       Vector<Accumulator, LANES> vector;

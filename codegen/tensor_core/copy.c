@@ -6,7 +6,8 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pa
   tx_emitter *emitter = tiling->emitter;
   const tx_stage *stage = view->parts[part];
   tx_tensor_map *map = TX_NEW(emitter->context, tx_tensor_map);
-  map->takes_single_lines = !to_write && (tiling->tile->reads_once || tx_straddles_lines(view));
+  bool wastes_neighbours = !emitter->kernel->composite && (view->transposed || tx_straddles_lines(view));
+  map->takes_single_lines = !to_write && (tiling->tile->reads_once || wastes_neighbours);
   for (int k = 0; k < TX_TMA_RANK; k++) {
     const tx_dimension *dimension = k < view->rank ? &view->dimensions[k] : NULL;
     map->extents[k] = dimension ? dimension->extent : tx_integer(emitter->graph, 1);

@@ -10,7 +10,7 @@ const tx_tensor_core tx_wgmma = {
     .most_stages = 8,
     .staging_buffer = "StmatrixStagingBuffer",
     .outputs_per_cycle = 32,
-    .load_bytes_per_cycle = TX_SM_BYTES_PER_CYCLE,
+    .load_bytes_per_cycle = 60, // from the L2 cache of an H200
     .scores_per_cycle = {26, 32},
 };
 

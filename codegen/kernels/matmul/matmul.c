@@ -263,7 +263,7 @@ static const char *merge_by_mail(const tx_matmul_writer *writer, const tx_work_t
   tx_emitter *emitter = writer->emitter;
   const char *warp = tx_text(emitter, writer->member), *split = tx_text(emitter, work->split);
   return tx_format(emitter->context,
-                   "mail_split_k<%d>(%s, %s, %s, shared_array<u32>(%d), shared_array<Mailbox>(%d))",
+                   "mail_split_k<%d>(%s, %s, %s, shared_array<u32>(%d), shared_array<Mailbox>(%d), meeting)",
                    writer->params->tile.splits, writer->accumulators.array, warp, split,
                    writer->params->slots, writer->params->mailboxes);
 }
@@ -335,7 +335,11 @@ static void emit(tx_emitter *emitter) {
     TX_PUSH(emitter->context, writer.sources,
             (tx_matmul_source){&form[k].b, &form->column, 1, params->b_offset + k * params->b_bytes,
                                params->b_bytes, .blocks = params->cluster});
+  if (params->merging == TX_MAILED)
+    TX_LINE(emitter, "ClusterMeeting meeting;");
   (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);
+  if (params->merging == TX_MAILED)
+    TX_LINE(emitter, "meeting.attend();");
 }
 
 const tx_template tx_matmul_template = {

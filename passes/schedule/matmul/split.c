@@ -121,9 +121,12 @@ void tx_list_splits(const tx_access_analysis *analysis, tx_candidates *candidate
   bool may_relay = is_regular && params.tile.family->producer_warps > 0;
   int in_a_wave = (int)(wave * params.tile.blocks_per_sm / range.tiles),
       merged = TX_MIN(range.most, may_relay ? in_a_wave : TX_MAX(in_a_wave, MOST_SPLITS));
-  list_merged(analysis, candidates, params, (tx_split_range){range.tiles, 2, merged}, model);
+  // With one work tile, ping-pong only leaves a consumer idle, unless the tile is too low for both.
+  bool idles = params.mode == TX_PING_PONG && params.tile.rows > tx_instruction_rows(params.tile.family);
+  if (!idles)
+    list_merged(analysis, candidates, params, (tx_split_range){range.tiles, 2, merged}, model);
   params.merging = TX_MAILED;
-  if (is_regular)
+  if (is_regular && !idles)
     list_best(analysis, candidates, params,
               (tx_split_range){range.tiles, 2, TX_MIN(range.most, TX_PORTABLE_CLUSTER)}, model);
   params.merging = TX_RELAYED;

@@ -24,7 +24,7 @@ static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
 // These were fitted on an H200. A consumer waits while it splits a block of A, and the converters split so
 // many elements of B in a cycle.
 static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
-static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 1.75; // on bytes
+static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
