@@ -684,7 +684,7 @@ OVERLAPPED_EPILOGUES = {
     ),
     "bias_first": (
         """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input s: f32[M]
-        a = bf16(4 + x / 8); v = bf16(4 + w / 8); c = bf16(b - 16 * K)
+        output a = bf16(4 + x / 8); output v = bf16(4 + w / 8); c = bf16(b - 16 * K)
         output y[i, j] = bf16((sum[k](a[i, k] * v[k, j]) + c[j]) * s[i])""",
         "M=4500 N=1016 K=264",
         "M=1100 N=1016 K=24",
