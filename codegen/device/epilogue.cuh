@@ -16,38 +16,48 @@ __device__ inline bool is_last_warp_of(int warps, u32 *counters, int group) {
 // PartialSums: in the workspace, a place for each of the SPLITS warps that have taken the same rows through
 // different parts of K.
 template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N> struct PartialSums {
-  static constexpr int QUADS = ROW_BLOCKS * N / 4;
+  static constexpr int LANES = 16 / sizeof(Accumulator), VECTORS = ROW_BLOCKS * N / LANES;
   Accumulator *places;
 
   __device__ PartialSums(void *workspace, int group)
-      : places(static_cast<Accumulator *>(workspace) + i64(group) * SPLITS * QUADS * 128 +
-               threadIdx.x % 32 * 4) {}
+      : places(static_cast<Accumulator *>(workspace) +
+               (i64(group) * SPLITS * VECTORS * 32 + threadIdx.x % 32) * LANES) {}
   __device__ void put(int place, const Accumulator (&acc)[ROW_BLOCKS][N]) const {
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Accumulator *own = &acc[quad * 4 / N][quad * 4 % N], values[4] = {own[0], own[1], own[2], own[3]};
-      store(places, (place * QUADS + quad) * 128, values);
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      Accumulator values[LANES];
+      UNROLL for (int at = 0; at < LANES; at++) values[at] = acc[k * LANES / N][k * LANES % N + at];
+      store(places, (place * VECTORS + k) * 32 * LANES, values);
     }
   }
   __device__ void add(int place, Accumulator (&acc)[ROW_BLOCKS][N]) const {
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Vector<Accumulator, 4> values = load<4>(places, (place * QUADS + quad) * 128);
-      UNROLL for (int k = 0; k < 4; k++) acc[quad * 4 / N][quad * 4 % N + k] += values[k];
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      const Vector<Accumulator, LANES> values = load<LANES>(places, (place * VECTORS + k) * 32 * LANES);
+      UNROLL for (int at = 0; at < LANES; at++) acc[k * LANES / N][k * LANES % N + at] += values[at];
     }
   }
 };
 
-// merge_split_k: for splits that run side by side. True in the last to finish, which has the result.
-template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+// merge_split_k: for splits that run side by side, in a tree with so many branches at each node. The last of
+// a node's to finish adds them up and goes on. True in the one that has the result.
+template <int SPLITS, int BRANCHES, class Accumulator, int ROW_BLOCKS, int N>
 __device__ inline bool merge_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int group, int split, void *workspace,
                                      u32 *counters) {
   const PartialSums<SPLITS, Accumulator, ROW_BLOCKS, N> partials(workspace, group);
-  partials.put(split, acc);
-  if (!is_last_warp_of(SPLITS, counters, group))
-    return false;
-  UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
-  // As many splits are in flight together as there are registers for.
-  constexpr int TOGETHER = ROW_BLOCKS * N <= 32 ? 4 : ROW_BLOCKS * N <= 64 ? 2 : 1;
-  _Pragma("unroll TOGETHER") for (int other = 0; other < SPLITS; other++) partials.add(other, acc);
+  ROLLED for (int apart = 1; apart < SPLITS; apart *= BRANCHES) {
+    const int first = SPLITS == BRANCHES ? 0 : split - split % (apart * BRANCHES),
+              count = min((SPLITS - first + apart - 1) / apart, BRANCHES);
+    if (count == 1)
+      continue;
+    partials.put(split, acc);
+    if (!is_last_warp_of(count, counters, group * SPLITS + first + apart))
+      return false;
+    UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
+    // As many splits are in flight together as there are registers for.
+    constexpr int TOGETHER = ROW_BLOCKS * N <= 32 ? 4 : ROW_BLOCKS * N <= 64 ? 2 : 1;
+    _Pragma("unroll TOGETHER") for (int other = 0; other < count; other++)
+        partials.add(first + other * apart, acc);
+    split = first;
+  }
   return true;
 }
 
@@ -65,6 +75,52 @@ __device__ inline bool relay_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int grou
     if (!is_last_warp_of(2, counters, counter))
       return false;
     partials.add(meeting - own, acc);
+  }
+  return true;
+}
+
+// ClusterMeeting: each warp of a cluster comes to it once, and at the latest as it ends.
+struct ClusterMeeting {
+  bool is_over = false;
+  __device__ void attend() {
+    if (is_over)
+      return;
+    __syncwarp();
+    cluster_arrive();
+    cluster_wait();
+    is_over = true;
+  }
+};
+
+// mail_split_k: the same for splits that are the blocks of a cluster. Those take turns to finish a warp's
+// rows, whose parts the others send them. The `slots` are free once all main loops have ended.
+template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+__device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp, int split, u32 *slots,
+                                    Mailbox *boxes, ClusterMeeting &meeting) {
+  constexpr int LANES = 16 / sizeof(Accumulator), VECTORS = ROW_BLOCKS * N / LANES;
+  const int lane = threadIdx.x % 32, owner = warp % SPLITS;
+  const auto slot = [&](int other, int vector) {
+    return slots + (((warp / SPLITS * (SPLITS - 1) + other) * VECTORS + vector) * 32 + lane) * 4;
+  };
+  if (split == owner && lane == 0) {
+    open_mailbox(boxes + warp);
+    expect_mail(boxes + warp, (SPLITS - 1) * VECTORS * 32 * 16);
+  }
+  meeting.attend();
+  if (split != owner) {
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      Vector<Accumulator, LANES> vector;
+      UNROLL for (int at = 0; at < LANES; at++) vector.fill(at, acc[k * LANES / N][k * LANES % N + at]);
+      send_vector(slot(split - (split > owner), k), vector.words, boxes + warp, owner);
+    }
+    return false;
+  }
+  await_mail(boxes + warp);
+  ROLLED for (int other = 0; other < SPLITS - 1; other++) {
+    UNROLL for (int k = 0; k < VECTORS; k++) {
+      const auto vector = load<LANES>(reinterpret_cast<const Accumulator *>(slot(other, k)), 0);
+      UNROLL for (int at = 0; at < LANES; at++) acc[k * LANES / N][k * LANES % N + at] += vector[at];
+    }
   }
   return true;
 }
@@ -145,6 +201,11 @@ struct StagingBuffer {
   template <class T> __device__ T *at(int row, int column) const {
     const int byte = column * sizeof(T);
     return reinterpret_cast<T *>(tile() + row * 128 + ((byte / 16 ^ row % 8) * 16 | byte % 16));
+  }
+  template <class T, int ROWS> __device__ Vector<T, ROWS> down(int top, int column) const {
+    Vector<T, ROWS> vector{};
+    UNROLL for (int k = 0; k < ROWS; k++) vector.fill(k, *at<T>(top + k, column));
+    return vector;
   }
   template <class T, int COLUMNS, class Value> __device__ void put(const Value *values) const {
     const int lane = threadIdx.x % 32;

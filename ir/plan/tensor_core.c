@@ -6,10 +6,11 @@ const tx_tensor_core tx_wgmma = {
     .warps = 4,
     .producer_warps = 4,
     .registers = {[2] = {40, 232}, [3] = {32, 160}},
+    .converting_registers = {56, 224},
     .most_stages = 8,
     .staging_buffer = "StmatrixStagingBuffer",
     .outputs_per_cycle = 32,
-    .load_bytes_per_cycle = TX_SM_BYTES_PER_CYCLE,
+    .load_bytes_per_cycle = 60, // from the L2 cache of an H200
     .scores_per_cycle = {26, 32},
 };
 

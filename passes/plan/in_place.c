@@ -24,7 +24,6 @@ static void add_copies(planner *planner, tx_stages copies, const tx_stage *neigh
   TX_EACH (copy, copies) {
     (*copy)->runs_in = neighbour ? neighbour->runs_in : NULL;
     (*copy)->block = neighbour ? neighbour->block : INT_MAX;
-    planner->owners[(*copy)->id] = planner->owners[(*copy)->id] ? planner->owners[(*copy)->id] : *copy;
   }
   const char *refusal = NULL;
   tx_kernel *kernel = tx_build_kernel(graph, copies, NULL, &refusal);
@@ -37,6 +36,7 @@ static void add_copy(planner *planner, tx_stage *copy, const tx_stage *neighbour
   tx_stages alone = {0};
   TX_PUSH(planner->plan->graph->context, alone, copy);
   add_copies(planner, alone, neighbour, reason);
+  planner->owners[copy->id] = copy;
 }
 
 // No pass reads the elements again.

@@ -3,6 +3,8 @@
 #include "passes/cost.h"
 
 enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
+// By the count below, what ptxas still fits into 64.
+enum { FEW_REGISTERS = 72 };
 
 // The launches that a round of merging takes as long as; roughly, on an H200.
 static const double MERGING_LAUNCHES = 0.5;
@@ -17,10 +19,11 @@ double tx_estimate_column(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->columns < SHORTEST && widest_vector(analysis) == 1))
     return INFINITY;
   int passes = analysis->kernel->passes.online;
-  double per_row = (double)analysis->columns / 4;
+  // Several passes cannot be split over blocks, each of which takes more rows of a narrow type.
+  double per_row = (double)analysis->columns / 4,
+         most = MOST_THREADS_PER_ROW / TX_MAX(widest_vector(analysis) / 4.0, 1);
   return tx_estimate(analysis, analysis->kernel->row,
-                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, MOST_THREADS_PER_ROW) : per_row),
-                     passes);
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, most) : per_row), passes);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -75,6 +78,15 @@ static double cost_of_merging(const tx_access_analysis *analysis, const tx_threa
   return 10 * (rounds - 1) * MERGING_LAUNCHES * tx_launch_time(analysis->graph) / time;
 }
 
+// A tight schedule spills beyond a few registers. Half as wide a vector has as much in flight only with twice
+// the threads, and a quarter never.
+static double cost_of_crowding(const tx_access_analysis *analysis, const tx_thread_params *params,
+                               bool is_tight, double registers) {
+  double narrowing = tx_distance(params->vector, widest_vector(analysis)),
+         excess = log2(TX_MAX(registers / FEW_REGISTERS, 1));
+  return is_tight ? 12 * excess + 2 * TX_MAX(narrowing - 1, 0) : 3 * excess + narrowing;
+}
+
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
                         tx_thread_params params, double cost, double registers) {
   int64_t width = params.threads / params.threads_per_row * params.vector,
@@ -82,18 +94,21 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
   int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
   cost += 3 * log2(tx_padding(analysis->rows, width)) + 3 * log2(tx_padding(analysis->columns, round));
   cost += analysis->columns % round ? 0.3 : 0;
-  for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
+  bool may_split = analysis->kernel->passes.online <= 1;
+  for (int halves = 0; halves <= (may_split ? 2 : 0); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
     double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
     bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
-    params.blocks_per_sm = is_tight ? 1024 / params.threads : 0;
-    double crowding = (is_tight ? 0 : 0.2) + 3 * log2(TX_MAX(registers / (is_tight ? 64 : 128), 1));
+    bool is_full = params.split > 1 && params.threads >= 128 && registers > FEW_REGISTERS;
+    params.blocks_per_sm = (is_tight ? 1024 : is_full ? 512 : 0) / params.threads;
+    double crowding = may_split ? cost_of_crowding(analysis, &params, is_tight, registers) : 0;
     if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
-      TX_ADD_CANDIDATE(candidates, params,
-                       cost + 1.5 * shortfall +
-                           (params.split > 1 ? 0.5 + crowding + cost_of_merging(analysis, &params) : 0));
+      TX_ADD_CANDIDATE(
+          candidates, params,
+          cost + 1.5 * shortfall + crowding +
+              (params.split > 1 ? (is_tight ? 0.5 : 0.7) + cost_of_merging(analysis, &params) : 0));
   }
 }
 

@@ -6,7 +6,9 @@
 
 enum {
   TX_MOST_SIBLINGS = 4,
-  TX_STRIP_LANES = 8 // neighbouring elements that a thread takes at once in an overlapped epilogue
+  TX_SM_TENSOR_CORES = 4,
+  TX_CONVERTED_STAGES = 2, // of B
+  TX_STRIP_LANES = 8       // neighbouring elements that a thread takes at once in an overlapped epilogue
 };
 
 typedef struct {
@@ -25,23 +27,56 @@ typedef enum {
   TX_OVERLAPPED   // they share a tile, and run its epilogue between the steps of the next
 } tx_consumer_mode;
 
+// How the splits of a tile are added up.
+typedef enum {
+  TX_IN_WORKSPACE,
+  // Every tile's first split comes before any second. Where blocks take several work tiles, each split can
+  // then add to the sum of those before it.
+  TX_RELAYED,
+  TX_MAILED // they are the blocks of a cluster
+} tx_merging;
+
 typedef struct {
   tx_tile_params tile; // `columns` are of each sibling, as are `warp_columns`
   tx_consumer_mode mode;
   int cluster; // blocks whose tiles lie one above the other, and share their B by multicast
-  // Every tile's first split comes before any second. Where blocks take several work tiles, each
-  // split can then add to the sum of those before it.
-  bool relays;
+  tx_merging merging;
+  int slots, mailboxes; // in shared memory, for splits that are mailed
+  // So many waves of tiles are not split, but only the tiles that are left, which would leave SMs idle.
+  int whole_waves;
   // Tiles that the mask rules out take one step. Each work tile then has a block, so that the GPU deals them
   // out as SMs come free.
   bool skips;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
-  // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
+  // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B. An operand
+  // that is converted has only a first part.
   int b_offset, b_bytes, part_bytes, stage_bytes;
+  int converted; // after the stages, where the tiles of B go once they are converted
 } tx_matmul_params;
 
 // It has less than a subtile of each sibling, and is stored straight from the accumulators.
 static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->columns < TX_SUBTILE_COLUMNS; }
+
+// It ends within a subtile, so that the tiles just fill their waves. The threads store it, since TMA would go
+// on into the next.
+static inline bool tx_is_trimmed(const tx_tile_params *tile) {
+  return !tx_is_narrow(tile) && tile->columns % TX_SUBTILE_COLUMNS != 0;
+}
+
+// Of each node of the tree in which splits are merged. It has two levels if one warp would take long over
+// all.
+static inline int tx_merged_at_once(int splits) { return splits <= 16 ? splits : (int)ceil(sqrt(splits)); }
+
+// Of a tile's K, as the tensor cores take it.
+static inline int tx_depth_bytes(const tx_product_form *form) {
+  return tx_tile_depth(form) * tx_type_bytes(tx_operand_type(form));
+}
+
+// Of one instruction. With two levels, the inner accumulators take registers too.
+static inline int tx_instruction_columns(const tx_matmul *matmul, const tx_matmul_params *params) {
+  int columns = params->tile.columns * matmul->siblings;
+  return tx_accumulates_in_two_levels(matmul->forms) && columns > 128 ? columns / 2 : columns;
+}
 
 // Of a thread.
 static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul_params *params) {
@@ -70,7 +105,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
 typedef double tx_matmul_model(const tx_access_analysis *analysis, const tx_matmul_params *params,
                                double work_tiles);
 
-// Adds a tile, if it fits, with each split of K. The model gives the cycles for so many work tiles.
+// Adds a tile, if it fits, with each split of K. The model gives the cycles for so many work tiles after
+// the whole waves.
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model);
 

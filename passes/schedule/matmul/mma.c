@@ -1,12 +1,12 @@
 // Tiles for mma.sync. An SM has eight warps, in one block or two, so that each may have all 255 registers.
-#include "passes/schedule/matmul/matmul.h"
+#include "passes/schedule/matmul/split.h"
 
 enum {
   WARPS = 8,
   MOST_ACCUMULATORS = 128 /* words */,
   ENDS_CYCLES = 1500 /* of a tile, outside its main loop */
 };
-enum { STORED_PER_CYCLE = 16, MERGED_PER_CYCLE = 8 }; // accumulators
+enum { STORED_PER_CYCLE = 16 }; // accumulators
 
 // Factors on the cycles; tensor_core.h has their source.
 static const double EXPOSED_SHARING = 0.2; // of the traffic in shared memory, which nothing hides
@@ -31,13 +31,29 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_tile_params *tile = &params->tile;
   double waves = ceil(work_tiles / analysis->variant->target.multiprocessors);
-  double together = TX_MIN(waves, tile->blocks_per_sm),
+  double together = TX_MIN(params->whole_waves + waves, tile->blocks_per_sm),
          elements = tile->rows * tile->columns * matmul->siblings;
-  double mainloop = ceil(matmul->k_tiles / tile->splits) * count_step(matmul, params) *
-                    (together * tile->warps < WARPS ? FEW_WARPS_FACTOR : 1);
-  double ends = ENDS_CYCLES + elements / STORED_PER_CYCLE +
-                (tile->splits > 1 ? TX_MERGE_CYCLES + elements * (1 + tile->splits) / MERGED_PER_CYCLE : 0);
-  return waves * (mainloop + ends / together);
+  double warps = together * tile->warps;
+  double step = count_step(matmul, params) * (warps < WARPS ? FEW_WARPS_FACTOR : 1) *
+                TX_MAX(TX_SM_TENSOR_CORES / warps, 1);
+  double ends = (ENDS_CYCLES + elements / STORED_PER_CYCLE) / together;
+  double merging =
+      tx_count_merging_cycles(matmul, params, tx_accumulator_words(matmul, params) * tile->warps * 32 * 4);
+  return params->whole_waves * (matmul->k_tiles * step + ends) +
+         waves * (ceil(matmul->k_tiles / tile->splits) * step + ends) + ceil(waves / together) * merging;
+}
+
+// In f64 there is work enough in a tile of two warps, and a small product needs those to fill the GPU.
+static void list_small_tile(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  tx_matmul_params params = {
+      {&tx_dmma, 2 * TX_ACCUMULATOR_ROWS, TX_SUBTILE_COLUMNS, .warps = 2, .blocks_per_sm = WARPS / 2},
+      .cluster = 1,
+      .warp_rows = TX_ACCUMULATOR_ROWS,
+      .warp_columns = TX_SUBTILE_COLUMNS};
+  if (analysis->rows <=
+          (int64_t)params.tile.rows * params.tile.columns * analysis->variant->target.multiprocessors &&
+      tx_accumulator_words(analysis->kernel->lowered, &params) <= MOST_ACCUMULATORS)
+    tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
 }
 
 void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -55,4 +71,6 @@ void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candid
         for (tile->blocks_per_sm = 1; tile->blocks_per_sm * tile->warps <= WARPS; tile->blocks_per_sm++)
           tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
       }
+  if (tile->family == &tx_dmma)
+    list_small_tile(analysis, candidates);
 }
