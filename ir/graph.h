@@ -138,11 +138,13 @@ struct tx_stage {
   bool is_replica;         // other ranks compute it too, and should get the same bits
   bool mostly_holds;       // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
   bool is_direct;          // a convolution that is ready for the `direct` template (passes/conv/direct.c)
-  bool by_warps;           // and that may multiply on the tensor cores, in the type that it `rounds_to`
+  bool by_warps;           // and that may multiply on the tensor cores, in its `operand_type`
   double guarded_share;    // 0, or the share of a sum's terms for which its guard holds (see tx_guard_of)
   tx_expr unsplit_rows;    // all the rows, in the partial sums of passes/graph/split_reduction.c
   tx_expr unsplit_columns; // and all the columns, if it is those that are split
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
+  bool converts_operands; // then its term is the product of their values, which its kernel takes to
+  tx_dtype operand_type;  // this type
 };
 
 typedef enum { TX_PARAMETER_INPUT, TX_PARAMETER_WEIGHTS, TX_PARAMETER_STATE } tx_parameter_kind;

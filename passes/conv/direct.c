@@ -23,6 +23,8 @@ static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3
 static const double WARP_FACTOR = 3.4, FILTERS_TO_HIDE_LOADS = 8;
 // What a filter adds to that if the L1 cache cannot hold it.
 static const double CACHED_BYTES = 128 << 10, UNCACHED_FACTOR = 1.3;
+// Few warps fit an SM, so their products hide only a part of their stores.
+static const double EXPOSED_STORES = 0.5;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
@@ -53,10 +55,13 @@ static bool find_operand_type(tx_graph *graph, const tx_variant *variant, const 
   int recomputed = graph->recomputed.count;
   tx_gemm_operand a = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[0]),
                   b = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[1]);
+  tx_gemm_operands whole;
+  bool has_scale =
+      !tx_find_gemm_operands(graph, sum, &whole) || whole.scale; // which might underflow in an operand
   graph->recomputed.count = recomputed;
   *type = a.type;
-  return tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type && !a.keeps_range &&
-         !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
+  return !has_scale && tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type &&
+         !a.keeps_range && !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
 }
 
 static double padding(double count, int unit) { return ceil(count / unit) * unit / count; }
@@ -82,7 +87,8 @@ static double time_by_warps(const tx_stage *sum, const tx_convolution *convoluti
   bool overflows =
       !tx_is_filter_gradient(sum, convolution) && tx_stage_size(convolution->filter->stage) > CACHED_BYTES;
   return tx_tensor_time(work * tx_tensor_weight(product.type)) * (overflows ? UNCACHED_FACTOR : 1) *
-         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
+         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES)) +
+         EXPOSED_STORES * tx_memory_time(tx_stage_size(sum));
 }
 
 // In a filter's gradient with channels first, a warp's loads touch a line for every few pixels, and more
@@ -102,7 +108,7 @@ static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, c
   int image = !tx_mentions(graph, term->operands[0], convolution->image);
   tx_expr ordered = tx_multiply(graph, term->operands[image], term->operands[!image]);
   trial.body = tx_substitute(graph, sum->body, &term, &ordered, 1);
-  trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to);
+  trial.by_warps = find_operand_type(graph, variant, sum, &trial.operand_type);
   double by_threads = time_by_threads(graph, &variant->target, sum),
          by_warps = trial.by_warps ? time_by_warps(&trial, convolution) : INFINITY;
   // Where memory is the limit either way, threads store the longer runs.
@@ -125,7 +131,7 @@ double tx_time_directly(tx_graph *graph, const tx_variant *variant, const tx_sta
 static tx_stage *mark_as_direct(tx_stage *stage, const tx_stage *model) {
   stage->is_direct = true;
   stage->by_warps = model->by_warps;
-  stage->rounds_to = model->rounds_to;
+  stage->operand_type = model->operand_type;
   return stage;
 }
 
@@ -142,9 +148,10 @@ static tx_expr with_filter_packed(tx_graph *graph, const tx_stage *sum, const tx
   int rank = tx_pick_indices(sum, filter->indices & tx_reduced_indices(sum), indices);
   rank += tx_pick_indices(sum, filter->indices & tx_output_indices(sum) & ~(1U << last), indices + rank);
   indices[rank++] = sum->domain[last];
-  bool is_narrow = sum->by_warps && tx_is_half(sum->rounds_to) && tx_guarded_term(sum)->operands[1] == filter;
-  tx_stage *packed = tx_placed_like(is_narrow ? tx_stage_map(graph, sum->rounds_to, indices, rank,
-                                                             tx_convert(graph, filter, sum->rounds_to))
+  bool is_narrow =
+      sum->by_warps && tx_is_half(sum->operand_type) && tx_guarded_term(sum)->operands[1] == filter;
+  tx_stage *packed = tx_placed_like(is_narrow ? tx_stage_map(graph, sum->operand_type, indices, rank,
+                                                             tx_convert(graph, filter, sum->operand_type))
                                               : tx_stage_map(graph, filter->type, indices, rank, filter),
                                     sum);
   packed->name = "packed";

@@ -1,6 +1,6 @@
 """Programs that take every path through the kernel templates, at sizes that the simulator can run.
 
-Each has the sizes to run it with. schedules.py checks them against the reference under several schedules.
+Each has the sizes, and any options, to run it with. schedules.py checks them against the reference under several schedules.
 """
 
 SOFTMAX = "type E = f32; input x: E[M, N]; output y = softmax(x)"
@@ -388,9 +388,43 @@ PROGRAMS |= {
             "M=130 N=132 K=131 E=f32",
         ],
     ),
-    "matmul_rows_by_columns": (PRODUCT.format("M, K", "K, N", "i, k", "k, j"), ["M=200 N=264 K=72 E=f16"]),
-    "matmul_columns_by_columns": (PRODUCT.format("K, M", "K, N", "k, i", "k, j"), ["M=264 N=136 K=70"]),
+    "matmul_rows_by_columns": (
+        PRODUCT.format("M, K", "K, N", "i, k", "k, j"),
+        ["M=200 N=264 K=72 E=f16", "M=200 N=264 K=72 E=f32 --tf32"],
+    ),
+    "matmul_columns_by_columns": (
+        PRODUCT.format("K, M", "K, N", "k, i", "k, j"),
+        ["M=264 N=136 K=70", "M=264 N=136 K=70 E=f32 --tf32", "M=72 N=188 K=331 E=f32"],
+    ),
     "matmul_columns_by_rows": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=136 N=75 K=136"]),
+    "matmul_split_on_load": (
+        "input x: f32[M, K]; weights w: f32[K, N]; input b: f32[N]; output y = relu(x @ w + b)",
+        ["M=200 N=136 K=140"],
+    ),
+    "matmul_work_on_load": (
+        """type E = bf16; input x: E[3, 100, K]; input g: bf16[K]; input s: f32[3, 100]; input w: E[K, 136]
+        h[b, i, k] = max(x[b, i, k] * g[k] + s[b, i], 1); output y = bf16(h) @ bf16(w + 1)""",
+        ["K=200", "K=76 E=f32"],
+    ),
+    "matmul_trimmed": (
+        """type E = bf16; input a: E[200, 136]; input b: E[N, 136]; input r: f32[200, N]
+        output y = relu(a @ transpose(b) + r); output z = a @ transpose(b)""",
+        ["N=280", "N=151 E=f16"],
+    ),
+    # Only the zeros beyond the edges of the product would be out of range.
+    "matmul_lookup": (
+        """input a: bf16[200, 72]; input b: bf16[N, 72]; input t: f32[8]
+        z = a @ transpose(b); output y[i, j] = t[i32(z[i, j] != 0) * 3 - 1]""",
+        ["N=280", "N=75"],
+    ),
+    "matmul_deep": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        ["M=40 N=64 K=1100", "M=100 N=64 K=600 E=i8", "M=60 N=64 K=600 E=f64"],
+    ),
+    "matmul_last_wave": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        ["M=640 N=64 K=1100", "M=896 N=64 K=1100", "M=1152 N=64 K=1100", "M=320 N=64 K=150 E=f64"],
+    ),
     "matmul_doubles": (
         "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",
         ["N=138"],
@@ -695,7 +729,7 @@ OVERLAPPED_EPILOGUES = {
     ),
     "bias_first": (
         """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input s: f32[M]
-        a = bf16(4 + x / 8); v = bf16(4 + w / 8); c = bf16(b - 16 * K)
+        output a = bf16(4 + x / 8); output v = bf16(4 + w / 8); c = bf16(b - 16 * K)
         output y[i, j] = bf16((sum[k](a[i, k] * v[k, j]) + c[j]) * s[i])""",
         "M=4500 N=1016 K=264",
         "M=1100 N=1016 K=24",
