@@ -29,7 +29,7 @@ static const char usage[] =
     "Its answer is a line with the request's line number, a colon, and the new tokens or an error.\n"
     "example: echo 2705 28 827 28 1296 28 count=8 | serve examples/serve.tx smollm2\n";
 
-enum { MISUSE = 2, PAGE = 16, READ_BYTES = 1 << 16 };
+enum { MISUSE = 2, PAGE = 16, READ_BYTES = 1 << 16, MOST_WAITING = 4096 };
 
 typedef struct {
   tx_options options;
@@ -74,7 +74,7 @@ typedef struct {
   reader input;
   request *waiting, **last_waiting;
   request **active, **decoding; // in the order of their arrival
-  int32_t active_count;
+  int32_t waiting_count, active_count;
   int32_t *free_pages, free_count;
   batch batch;
   statistics statistics;
@@ -231,6 +231,7 @@ static void take_line(server *server, char *line) {
   if (parse_request(server, new, line)) {
     *server->last_waiting = new;
     server->last_waiting = &new->next;
+    server->waiting_count++;
   } else {
     server->statistics.refused++;
     free_request(new);
@@ -253,23 +254,25 @@ static void take_lines(server *server, size_t added) {
   memmove(input->text, line, input->length);
 }
 
-// It waits for input only while there is nothing else to do.
+// It waits for input only while there is nothing else to do. A fast writer gets one read for each round, and
+// is held back by its pipe while the queue is long.
 static void read_requests(server *server) {
   reader *input = &server->input;
   struct pollfd source = {STDIN_FILENO, POLLIN, 0};
-  while (!input->has_ended && poll(&source, 1, server->active_count || server->waiting ? 0 : -1) > 0) {
-    input->text = resize(input->text, input->length + READ_BYTES, 1);
-    ssize_t added = read(STDIN_FILENO, input->text + input->length, READ_BYTES);
-    if (added < 0) {
-      fprintf(stderr, "serve: cannot read the requests: %s\n", strerror(errno));
-      exit(EXIT_FAILURE);
-    }
-    input->has_ended = added == 0;
-    if (input->has_ended) // the last line may lack its end
-      input->text[input->length + (size_t)added++] = '\n';
-    take_lines(server, (size_t)added);
-    fflush(stdout);
+  if (input->has_ended || server->waiting_count >= MOST_WAITING ||
+      poll(&source, 1, server->active_count || server->waiting ? 0 : -1) <= 0)
+    return;
+  input->text = resize(input->text, input->length + READ_BYTES, 1);
+  ssize_t added = read(STDIN_FILENO, input->text + input->length, READ_BYTES);
+  if (added < 0) {
+    fprintf(stderr, "serve: cannot read the requests: %s\n", strerror(errno));
+    exit(EXIT_FAILURE);
   }
+  input->has_ended = added == 0;
+  if (input->has_ended) // the last line may lack its end
+    input->text[input->length + (size_t)added++] = '\n';
+  take_lines(server, (size_t)added);
+  fflush(stdout);
 }
 
 // ---- The cache
@@ -281,6 +284,7 @@ static void admit(server *server) {
          first->page_count <= server->free_count) {
     if (!(server->waiting = first->next))
       server->last_waiting = &server->waiting;
+    server->waiting_count--;
     first->tokens =
         resize(first->tokens, (size_t)first->length + (size_t)first->count, sizeof *first->tokens);
     first->pages = allocate((size_t)first->page_count, sizeof *first->pages);

@@ -87,7 +87,7 @@ static double time_by_warps(const tx_stage *sum, const tx_convolution *convoluti
   bool overflows =
       !tx_is_filter_gradient(sum, convolution) && tx_stage_size(convolution->filter->stage) > CACHED_BYTES;
   return tx_tensor_time(work * tx_tensor_weight(product.type)) * (overflows ? UNCACHED_FACTOR : 1) *
-         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES)) +
+             (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES)) +
          EXPOSED_STORES * tx_memory_time(tx_stage_size(sum));
 }
 

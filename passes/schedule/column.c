@@ -116,6 +116,8 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
 static int prefetch_distance(const tx_access_analysis *analysis, const tx_thread_params *params) {
   int64_t width = (int64_t)(params->threads / params->threads_per_row) * params->vector;
   double bytes = tx_streamed_bytes(analysis);
+  return bytes > 4.0 * TX_PREFETCHED_BYTES
+             ? (int)((double)tx_divide_up(analysis->rows, width) * TX_PREFETCHED_BYTES / bytes)
              : 0;
 }
 

@@ -149,6 +149,15 @@ def test_an_answer_does_not_wait_for_the_next_request(serve):
     assert server.returncode == 0
 
 
+def test_endless_requests_are_answered_as_they_come(serve):
+    with subprocess.Popen(["yes", "5 count=2"], stdout=subprocess.PIPE) as writer:
+        with subprocess.Popen(serve.argv(None), stdin=writer.stdout, stdout=subprocess.PIPE) as server:
+            numbers = [int(server.stdout.readline().split(b":")[0]) for _ in range(50)]
+            server.kill()
+        writer.kill()
+    assert numbers == list(range(1, 51))
+
+
 def peak_memory(serve, requests):
     """In kB, once all are answered."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
