@@ -19,6 +19,10 @@ static int copies(const char *statements) {
   return count;
 }
 
+Test(in_place, writes_back_states_of_one_shape_together) {
+  cr_expect_eq(copies("a = transpose(a); b = transpose(b)"), 1);
+}
+
 Test(in_place, overwrites_a_state_element_by_element) {
   cr_expect_eq(copies("a = a * 0.9 + x; b = b + a * x"), 0);
   cr_expect_eq(copies("old = a; a = b + x; b = old * x"), 0);
