@@ -45,12 +45,13 @@ static tx_view view_by_queries(const tx_backward_writer *writer) {
   tx_expr heads[TX_MAX_DOMAIN], column = form->axes[form->column], row = form->axes[form->rows[0]];
   for (int axis = 0; axis < gradient->rank - 2; axis++)
     heads[axis] = form->axes[axis + (axis >= form->rows[0])];
-  return (tx_view){{gradient},
-                   3,
-                   .dimensions = {{column, tx_extent(column), 1, form->column, 1},
-                                  {row, tx_extent(row), 0, form->rows[0], 1},
-                                  {tx_flatten(graph, heads, gradient->shape, gradient->rank - 2),
-                                   tx_product(graph, gradient->shape, gradient->rank - 2), 0, -1, 1}}};
+  return (tx_view){
+      {gradient},
+      3,
+      .dimensions = {{column, tx_extent(column), 1, form->column, .step = 1},
+                     {row, tx_extent(row), 0, form->rows[0], .step = 1},
+                     {tx_flatten(graph, heads, gradient->shape, gradient->rank - 2),
+                      tx_product(graph, gradient->shape, gradient->rank - 2), 0, -1, .step = 1}}};
 }
 
 static void add_to_queries(tx_backward_writer *writer) {
