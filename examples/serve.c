@@ -2,7 +2,9 @@
 //
 // Each round takes one chunk of one prompt, and then one token for every text that is past its prompt. A
 // request gets all the pages that it may need when it is admitted, so none is ever evicted.
-#define _POSIX_C_SOURCE 200809L
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE // for clock_gettime
+#endif
 #include <errno.h>
 #include <float.h>
 #include <getopt.h>

@@ -50,8 +50,8 @@ BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
     "column": (
         "codegen/kernels/column.c",
         "a column is read one past its end",
-        "tx_below(graph, fragment.column, columns)",
-        "tx_below(graph, fragment.column, tx_plus(graph, columns, 1))",
+        "fragment.column, tx_extent(emitter->kernel->column))",
+        "fragment.column, tx_plus(graph, tx_extent(emitter->kernel->column), 1))",
     ),
     "scan": ("codegen/device/scan.cuh", "a scan drops a lane", "lane >= distance", "lane > distance"),
     "split": (

@@ -31,6 +31,16 @@ def array(*shape):
     return lambda path: np.save(path, np.random.default_rng(0).standard_normal(shape, "f4"))
 
 
+def encoder_shapes(width=48):
+    tables = {"word": VOCABULARY, "position": 16, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (rows, width) for name, rows in tables.items()}
+    inner = ["intermediate.dense", "output.dense", "output.LayerNorm"]
+    inner += [f"attention.{name}" for name in ("self.query", "self.key", "self.value", *inner[1:])]
+    for name in ["embeddings.LayerNorm", *(f"encoder.layer.0.{name}" for name in inner)]:
+        shapes |= {f"{name}.weight": (width,) * (1 if "Norm" in name else 2), f"{name}.bias": (width,)}
+    return shapes
+
+
 EMBEDDING = (VOCABULARY, models.WIDTH)
 LLAMA = models.llama_shapes(shared_width=models.WIDTH) | {"model.embed_tokens.weight": EMBEDDING}
 MAKERS = {
@@ -39,6 +49,7 @@ MAKERS = {
     "tokens.npy": lambda path: np.save(path, np.arange(VOCABULARY, dtype="u2")),
     "gpt2": checkpoint(with_layers(models.gpt2_shapes() | {"wte.weight": EMBEDDING}, 12)),
     "smollm2": checkpoint(with_layers(LLAMA, 30)),
+    "minilm": checkpoint(with_layers(encoder_shapes(), 6)),
     "resnet18": checkpoint(models.resnet_shapes((8, 8, 16, 16))),
 }
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 from collections import Counter
 
 import pytest
@@ -118,15 +117,16 @@ def unmarked(text):
 @pytest.mark.parametrize("stage", ["plan", "cuda"])
 def test_with_one_rank_marks_change_nothing(sim, request, model, stage):
     path, *words = request.getfixturevalue(model)
-    for each in models.EXAMPLES.glob("*.tx"):
-        shutil.copy(each, sim.folder)
+    texts = {each.name: each.read_text() for each in models.EXAMPLES.glob("*.tx")}
 
-    def emitted(text):
-        return sim.run(text, *words, "--emit", stage, "--gpus", 1).stdout
+    def emitted(change):
+        for name, text in texts.items():
+            (sim.folder / name).write_text(change(text))
+        return sim.run(None, path.name, *words, "--emit", stage, "--gpus", 1).stdout
 
-    text = path.read_text()
-    assert "shard(" in text and "shard(" not in unmarked(text)
-    assert emitted(text) == emitted(unmarked(text))
+    marked = texts["llama_layers.tx" if model == "llama" else path.name]
+    assert "shard(" in marked and "shard(" not in unmarked(marked)
+    assert emitted(str) == emitted(unmarked)
 
 
 def test_a_scatter_that_every_rank_makes_whole_is_added_in_order(sim):
