@@ -102,10 +102,8 @@ __device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp,
   const auto slot = [&](int other, int vector) {
     return slots + (((warp / SPLITS * (SPLITS - 1) + other) * VECTORS + vector) * 32 + lane) * 4;
   };
-  if (split == owner && lane == 0) {
+  if (split == owner && lane == 0)
     open_mailbox(boxes + warp);
-    expect_mail(boxes + warp, (SPLITS - 1) * VECTORS * 32 * 16);
-  }
   meeting.attend();
   if (split != owner) {
     UNROLL for (int k = 0; k < VECTORS; k++) {
@@ -115,6 +113,8 @@ __device__ inline bool mail_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int warp,
     }
     return false;
   }
+  if (lane == 0) // not before the meeting, since racecheck wants a barrier after the opening
+    expect_mail(boxes + warp, (SPLITS - 1) * VECTORS * 32 * 16);
   await_mail(boxes + warp);
   ROLLED for (int other = 0; other < SPLITS - 1; other++) {
     UNROLL for (int k = 0; k < VECTORS; k++) {
