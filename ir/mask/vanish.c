@@ -64,16 +64,26 @@ static bool is_mask(const mask_tracer *tracer, tx_expr condition, tx_expr branch
   return true;
 }
 
+// One name may stand for a mask and an activation together.
+static tx_expr masks_in(const mask_tracer *tracer, tx_expr condition, tx_expr branch, double value, int room) {
+  tx_graph *graph = tracer->graph;
+  tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, condition));
+  tx_expr masks = tx_boolean(graph, true);
+  TX_EACH (part, parts) {
+    if (is_mask(tracer, *part, branch, value))
+      masks = tx_and(graph, masks, *part);
+    else if (room > 0 && tx_reads_map(graph, *part))
+      masks = tx_and(graph, masks,
+                     masks_in(tracer, tx_at_read(graph, *part, (*part)->stage->body), branch, value, room - 1));
+  }
+  return masks;
+}
+
 // Derivatives are full of conditions, from slices for instance, which matter only if the program has a mask.
 static tx_vanishing of_mask(const mask_tracer *tracer, tx_expr kept, tx_expr branch, double value) {
-  tx_graph *graph = tracer->graph;
   if (tracer->stage->is_derived && !tracer->masker->excludes_keys)
     return UNKNOWN;
-  tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, kept));
-  kept = tx_boolean(graph, true);
-  TX_EACH (part, parts)
-    kept = is_mask(tracer, *part, branch, value) ? tx_and(graph, kept, *part) : kept;
-  return (tx_vanishing){kept, value, value != 0};
+  return (tx_vanishing){masks_in(tracer, kept, branch, value, DEEPEST), value, value != 0};
 }
 
 // ---- Through an expression
