@@ -142,6 +142,8 @@ def watched(name, usual, long=...):
 
 
 VARIANTS_MMA = f"variants {MMA} --only 'matmul*' --only 'attention*'"
+# It takes a large program to have a last wave on a whole card, and compute-sanitizer takes minutes over one.
+SMALL_CARD = "--tiny --set TX_MULTIPROCESSORS=4"
 
 # On a GPU, so `kernels` runs tcc-batch. The first two have the card to themselves.
 GPU = [
@@ -155,8 +157,8 @@ GPU = [
         "overlapped-epilogue", kernels, "overlapped-epilogue --only plan --only 0", long="overlapped-epilogue"
     ),
     *watched("overlapped-epilogue", None, long="overlapped-epilogue"),
-    *watched("variants", "variants"),
-    *watched("variants-mma", VARIANTS_MMA),
+    *watched("variants", f"variants {SMALL_CARD}"),
+    *watched("variants-mma", f"{VARIANTS_MMA} {SMALL_CARD}"),
     *watched(
         "attention", "attention --schedules 0 --count 0 --only 0 --stride 2", long="attention --schedules 0"
     ),

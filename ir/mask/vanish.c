@@ -65,7 +65,8 @@ static bool is_mask(const mask_tracer *tracer, tx_expr condition, tx_expr branch
 }
 
 // One name may stand for a mask and an activation together.
-static tx_expr masks_in(const mask_tracer *tracer, tx_expr condition, tx_expr branch, double value, int room) {
+static tx_expr masks_in(const mask_tracer *tracer, tx_expr condition, tx_expr branch, double value,
+                        int room) {
   tx_graph *graph = tracer->graph;
   tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, condition));
   tx_expr masks = tx_boolean(graph, true);
@@ -73,8 +74,9 @@ static tx_expr masks_in(const mask_tracer *tracer, tx_expr condition, tx_expr br
     if (is_mask(tracer, *part, branch, value))
       masks = tx_and(graph, masks, *part);
     else if (room > 0 && tx_reads_map(graph, *part))
-      masks = tx_and(graph, masks,
-                     masks_in(tracer, tx_at_read(graph, *part, (*part)->stage->body), branch, value, room - 1));
+      masks =
+          tx_and(graph, masks,
+                 masks_in(tracer, tx_at_read(graph, *part, (*part)->stage->body), branch, value, room - 1));
   }
   return masks;
 }

@@ -89,6 +89,10 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_specialisation *specialis
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   if (tensor_cores && strcmp(tensor_cores, "mma") == 0)
     variant.target.capabilities &= ~TX_CAN_WGMMA;
+  const char *multiprocessors = secure_getenv("TX_MULTIPROCESSORS");
+  long fewer = multiprocessors ? strtol(multiprocessors, NULL, 10) : 0;
+  if (fewer > 0 && fewer < variant.target.multiprocessors)
+    variant.target.multiprocessors = (int)fewer;
   const char *divisor = secure_getenv("TX_THRESHOLD_DIVISOR");
   variant.threshold_divisor = divisor ? (int)strtol(divisor, NULL, 10) : 1;
   tx_plan *plan =
