@@ -147,6 +147,12 @@ static double count_cycles(const tx_access_analysis *analysis, tx_chain_params p
   return hypot(hypot(warps * issuing, waves * alone) / (params.along_rounds ? params.vector : 1), moving);
 }
 
+// Long code takes time to compile and to fetch, which few rounds do not win back.
+static double weigh_code(const tx_loop *loop) {
+  enum { FEW_ROUNDS = 128 };
+  return TX_MAX(FEW_ROUNDS / (double)TX_MAX(loop->bound->range.high, 1), 1) / 8;
+}
+
 static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_chain_params params, double cost) {
   const tx_loop *loop = analysis->kernel->loop;
@@ -168,7 +174,7 @@ static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *cand
         params.unroll > 1 && words > 0 && 2 * words <= HELD_WORDS && 2 * rounds <= loop->bound->range.high;
     for (int ahead = 0; ahead <= may_load_ahead; ahead++) {
       params.loads_ahead = ahead;
-      TX_ADD_CANDIDATE(candidates, params, cost + log2(count_cycles(analysis, params, warps)) + size / 8);
+      TX_ADD_CANDIDATE(candidates, params, cost + log2(count_cycles(analysis, params, warps)) + size * weigh_code(loop));
     }
   }
 }
