@@ -313,6 +313,7 @@ tx_scalar tx_evaluate_node(tx_expr node, const tx_scalar *operands) {
   case TX_OP_CONSTANT: return node->value;
   case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2];
   case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target);
+  case TX_OP_REINTERPRET: return tx_reinterpret_scalar(operands[0], node->operands[0]->type, node->type);
   case TX_OP_GROUPED:
   case TX_OP_CHECK: return operands[0];
   default: return tx_op_evaluate(node->op, node->operands[0]->type, operands);

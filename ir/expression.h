@@ -37,13 +37,13 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 // TX_OP_READ       stage      subscripts. Zero if any is out of range.
 // TX_OP_SELECT                condition, if true, if false
 // TX_OP_CONVERT    target     value. Rounds to `target`; the node's type is tx_compute_type(target).
+// TX_OP_REINTERPRET           value. The bits of a float as an unsigned integer, or the reverse.
 // TX_OP_CHECK      number     value, needed, subscript, extent. It is `value`, but the run fails at the
 // graph's
 //                             site `number` if `needed` and the subscript is outside the extent.
 // The passes add these, which the reference evaluator does not know:
 // TX_OP_SLICE      number     extent. It is `number`, but a kernel knows only that it is below the extent.
 // TX_OP_COUNTER      number     extent. The counter of the loop with that number, which a kernel is told.
-// TX_OP_REINTERPRET           value. The bits of a float as an unsigned integer, or the reverse.
 // TX_OP_GROUPED               key, start, row. It is `key`, which depends on one index, and says how to visit
 //                             that index key by key: `row` is the value to visit at each position, and
 //                             `start` reads the table of the position where each key starts.

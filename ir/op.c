@@ -51,3 +51,31 @@ double tx_real_floor_divide(double a, double b) {
   double quotient = nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
   return quotient == 0 ? copysign(0, a / b) : quotient;
 }
+
+// The sum of (x + k) ** -(order + 1) over all k from 0, for an x that is not negative: a few terms, and then
+// the formula of Euler and Maclaurin. For order 0 that diverges, and only its finite part is given.
+static double hurwitz_zeta(int order, double x) {
+  static const double bernoulli[] = {1 / 6.0,  -1 / 30.0,     1 / 42.0, -1 / 30.0,
+                                     5 / 66.0, -691 / 2730.0, 7 / 6.0};
+  double sum = 0;
+  while (x < 12 + 2 * order)
+    sum += pow(x++, -order - 1);
+  double power = pow(x, -order), term = power * (order + 1) / (2 * x * x);
+  sum += (order ? power / order : -log(x)) + power / (2 * x);
+  for (int k = 1; k <= TX_COUNT(bernoulli); k++) {
+    sum += bernoulli[k - 1] * term;
+    term *= (order + 2 * k) * (order + 2 * k + 1) / ((2 * k + 1) * (2 * k + 2) * x * x);
+  }
+  return sum;
+}
+
+// The terms at negative points are, but for their sign, the difference of two such sums.
+double tx_polygamma(int order, double x) {
+  double sign = order % 2 ? 1 : -1, scale = sign * tgamma(order + 1), fraction = x - floor(x);
+  if (!(x < 0))
+    return scale * hurwitz_zeta(order, x);
+  if (fraction == 0)
+    return order % 2 ? INFINITY : NAN;
+  return scale * (hurwitz_zeta(order, fraction) +
+                  sign * (hurwitz_zeta(order, ceil(x) - x) - hurwitz_zeta(order, 1 - x)));
+}

@@ -41,6 +41,7 @@
   X(EXPM1, "expm1", 1, FLOATS, 25, expm1(a), 0, "expm1#($0)", "") \
   X(LOG, "log", 1, FLOATS, 25, log(a), 0, "log#($0)", "") \
   X(LOG2, "log2", 1, FLOATS, 25, log2(a), 0, "log2#($0)", "") \
+  X(LOG10, "log10", 1, FLOATS, 25, log10(a), 0, "log10#($0)", "") \
   X(LOG1P, "log1p", 1, FLOATS, 30, log1p(a), 0, "log1p#($0)", "") \
   X(SIN, "sin", 1, FLOATS, 30, sin(a), 0, "sine($0)", "") \
   X(COS, "cos", 1, FLOATS, 30, cos(a), 0, "cosine($0)", "") \
@@ -49,10 +50,17 @@
   X(ACOS, "acos", 1, FLOATS, 25, acos(a), 0, "acos#($0)", "") \
   X(ATAN, "atan", 1, FLOATS, 25, atan(a), 0, "atan#($0)", "") \
   X(ATAN2, "atan2", 2, FLOATS, 45, atan2(a, b), 0, "angle_of($0, $1)", "") \
+  X(HYPOT, "hypot", 2, FLOATS, 25, hypot(a, b), 0, "hypot#($0, $1)", "") \
   X(SINH, "sinh", 1, FLOATS, 25, sinh(a), 0, "sinh#($0)", "") \
   X(COSH, "cosh", 1, FLOATS, 20, cosh(a), 0, "cosh#($0)", "") \
   X(TANH, "tanh", 1, FLOATS, 18, tanh(a), 0, "tanh#($0)", "") \
+  X(ASINH, "asinh", 1, FLOATS, 50, asinh(a), 0, "asinh#($0)", "") \
+  X(ACOSH, "acosh", 1, FLOATS, 50, acosh(a), 0, "acosh#($0)", "") \
+  X(ATANH, "atanh", 1, FLOATS, 40, atanh(a), 0, "atanh#($0)", "") \
   X(ERF, "erf", 1, FLOATS, 25, erf(a), 0, "erf#($0)", "") \
+  X(ERFC, "erfc", 1, FLOATS, 45, erfc(a), 0, "erfc#($0)", "") \
+  X(LGAMMA, "lgamma", 1, FLOATS, 90, lgamma_r(a, &(int){0}), 0, "log_gamma($0)", "") \
+  X(POLYGAMMA, "polygamma", 2, FLOATS, 400, tx_polygamma((int)a, b), 0, "polygamma($0, $1)", "") \
   X(BOX_MULLER, "box_muller", 2, FLOATS, 16, sqrt(-2 * log(a)) * cos(b), 0, "box_muller($0, $1)", "") \
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
   X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
@@ -143,3 +151,5 @@ int64_t tx_modulo(tx_dtype type, int64_t a, int64_t b);
 int64_t tx_integer_power(tx_dtype type, int64_t base, int64_t exponent);
 double tx_real_floor_divide(double a, double b);
 double tx_real_modulo(double a, double b);
+// Derivative number `order` + 1 of lgamma.
+double tx_polygamma(int order, double x);

@@ -120,6 +120,12 @@ static unsigned encode(tx_dtype type, double value) {
   return code | (signbit(value) ? sign_bit(type) : 0);
 }
 
+tx_scalar tx_reinterpret_scalar(tx_scalar value, tx_dtype from, tx_dtype to) {
+  uint64_t bits = 0;
+  tx_store_scalar(from, &bits, 0, value);
+  return tx_load_scalar(to, &bits, 0);
+}
+
 tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at) {
   tx_scalar value = {0};
   tx_lanes_load(type, data, (int64_t)at, 1, &value, 1);

@@ -49,6 +49,9 @@ double tx_round_to(tx_dtype type, double value);
 // The language's conversion: floats round, or go toward zero and saturate; integers wrap; bool is `!= 0`.
 tx_scalar tx_convert_scalar(tx_scalar value, tx_dtype from, tx_dtype to);
 
+// The value of type `to` that has the same bits. The types have one width.
+tx_scalar tx_reinterpret_scalar(tx_scalar value, tx_dtype from, tx_dtype to);
+
 // Element `at` of a tensor in memory, which need not be aligned. Storing a float rounds it.
 tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at);
 void tx_store_scalar(tx_dtype type, void *data, size_t at, tx_scalar value);

@@ -42,6 +42,38 @@ template <class T> __device__ CALLED T tangent(T angle) { return tan(angle); }
 template <class T> __device__ CALLED T angle_of(T y, T x) { return atan2(y, x); }
 template <class T> __device__ CALLED T real_power(T base, T exponent) { return pow(base, exponent); }
 
+// log_gamma: the library's.
+template <class T> __device__ CALLED T log_gamma(T x) { return lgamma(x); }
+
+// hurwitz_zeta, polygamma: as in ir/op.c. Their terms cancel, so they are f64 for every type.
+__device__ CALLED double hurwitz_zeta(int order, double x) {
+  const double bernoulli[] = {1 / 6.0, -1 / 30.0, 1 / 42.0, -1 / 30.0, 5 / 66.0, -691 / 2730.0, 7 / 6.0};
+  double sum = 0;
+  while (x < 12 + 2 * order)
+    sum += pow(x++, -order - 1.0);
+  const double power = pow(x, double(-order));
+  double term = power * (order + 1) / (2 * x * x);
+  sum += (order ? power / order : -log(x)) + power / (2 * x);
+  for (int k = 1; k <= 7; k++) {
+    sum += bernoulli[k - 1] * term;
+    term *= (order + 2 * k) * (order + 2 * k + 1) / ((2 * k + 1) * (2 * k + 2) * x * x);
+  }
+  return sum;
+}
+template <class T> __device__ CALLED T polygamma(T whole_order, T point) {
+  const int order = int(whole_order);
+  const double x = point, sign = order % 2 ? 1 : -1, fraction = x - floor(x);
+  double scale = sign;
+  for (int k = 2; k <= order; k++)
+    scale *= k;
+  if (!(x < 0))
+    return T(scale * hurwitz_zeta(order, x));
+  if (fraction == 0)
+    return T(order % 2 ? infinity() : infinity() - infinity());
+  return T(scale * (hurwitz_zeta(order, fraction) +
+                    sign * (hurwitz_zeta(order, ceil(x) - x) - hurwitz_zeta(order, 1 - x))));
+}
+
 // integer_power: with a negative exponent, truncated toward zero.
 template <class T> __device__ inline T integer_power(T base, T exponent) {
   if (is_signed<T> && i64(exponent) < 0 && base != 1 && base != T(-1))

@@ -4,6 +4,7 @@
 #include "frontend/lower/expression.h"
 #include "frontend/lower/grad.h"
 #include "frontend/lower/mesh.h"
+#include "frontend/semantics/bits.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
@@ -60,6 +61,10 @@ static tx_value convert_like(tx_lowering *l, const tx_syntax *call, tx_value *op
   return tx_convert_value(l, operands[0], operands[1].type);
 }
 
+static tx_value cast_bits_like(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
+  return tx_cast_bits(l, call->span, operands[0], operands[1].type);
+}
+
 // Only the type of `x` matters, so it may be an element or a whole.
 static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   tx_value value = tx_lower_operand_or_group(l, call->items.items[0]);
@@ -71,7 +76,8 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   l->frame->at = outer;
   if (!tx_is_group(value))
     tx_require_tensor(l, model, like);
-  return tx_map_members(l, call, convert_like, (tx_value[]){value, like}, 2);
+  bool keeps_bits = strcmp(call->name, "bitcast") == 0;
+  return tx_map_members(l, call, keeps_bits ? cast_bits_like : convert_like, (tx_value[]){value, like}, 2);
 }
 
 // Only its shape matters, so none of its reads counts.
@@ -130,6 +136,7 @@ static const struct {
 } special_forms[] = {
     {"where", 3, 3, lower_where},
     {"cast", 2, 2, lower_cast},
+    {"bitcast", 2, 2, lower_cast},
     {"dim", 2, 2, lower_dim},
     {"rank", 1, 1, lower_rank},
     {"total", 1, 1, lower_total},

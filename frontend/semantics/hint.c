@@ -10,9 +10,9 @@ static const struct {
     {"arcsin", "asin(x)"},
     {"arctan", "atan(x)"},
     {"arctan2", "atan2(x, z)"},
-    {"acosh arccosh", "log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))"},
-    {"asinh arcsinh", "log1p(abs(x) * (1 + abs(x) / (1 + sqrt(1 + x * x)))) * sign(x)"},
-    {"atanh arctanh", "(log1p(x) - log1p(-x)) / 2"},
+    {"arccosh", "acosh(x)"},
+    {"arcsinh", "asinh(x)"},
+    {"arctanh", "atanh(x)"},
     {"around rint", "round(x)"},
     {"clip", "clamp(x, 0, 1)"},
     {"div divide", "x / z"},
@@ -27,7 +27,7 @@ static const struct {
     {"isneginf", "x == -inf"},
     {"isposinf", "x == inf"},
     {"ln", "log(x)"},
-    {"log10", "log(x) / log(10)"},
+    {"gammaln loggamma", "lgamma(x)"},
     {"logaddexp", "max(x, z) + softplus(-abs(x - z))"},
     {"logit", "log(x) - log1p(-x)"},
     {"xlogy", "where(x == 0, 0, x * log(z))"},
@@ -64,6 +64,7 @@ static const struct {
     {"msort sorted", "y[i] = sort[i](x[i])"},
     {"kthvalue", "s[i] = sort[i](x[i]); y = s[2]"},
     {"percentile", "quantile(x, 90 / 100)"},
+    {"bit_cast reinterpret", "bitcast(x, u64(0))"},
     {"detach", "stop_grad(x)"},
     {"rand", "uniform(x, 0)"},
     {"randn", "normal(x, 0)"},
@@ -78,7 +79,7 @@ static const struct {
 
 // These are spelled much like something that is there, and have no short spelling.
 static const char LACKING[] =
-    "argwhere cdist cov cross dropout1d dropout2d dropout3d erfc erfcx frexp glu i0 i1 isqrt "
+    "argwhere cdist cov cross dropout1d dropout2d dropout3d erfcx frexp gamma glu i0 i1 isqrt "
     "logcumsumexp nanmedian rrelu xlog1py";
 
 static bool is_listed(tx_context *context, const char *name, const char *names) {

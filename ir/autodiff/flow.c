@@ -173,6 +173,7 @@ static tx_flow through_function(const chain_step *s) {
   case TX_OP_EXP2: return times(s, times(s, flow, number(s, M_LN2)), exponential(s, y));
   case TX_OP_EXPM1: return times(s, flow, exponential(s, of(s, TX_OP_EXP, a)));
   case TX_OP_LOG2: return over(s, times(s, flow, number(s, M_LOG2E)), a);
+  case TX_OP_LOG10: return over(s, times(s, flow, number(s, M_LOG10E)), a);
   case TX_OP_SIN: return times(s, flow, of(s, TX_OP_COS, a));
   case TX_OP_COS: return negated(s, times(s, flow, of(s, TX_OP_SIN, a)));
   case TX_OP_TAN: return times(s, flow, one_plus(s, square(s, y)));
@@ -182,9 +183,16 @@ static tx_flow through_function(const chain_step *s) {
   case TX_OP_SINH: return times(s, flow, of(s, TX_OP_COSH, a));
   case TX_OP_COSH: return times(s, flow, of(s, TX_OP_SINH, a));
   case TX_OP_TANH: return times(s, flow, one_less(s, square(s, y)));
+  case TX_OP_ASINH: return over(s, flow, tx_binary(s->graph, TX_OP_HYPOT, a, number(s, 1)));
+  case TX_OP_ACOSH: // two roots, since the square of `a` could overflow, and cancels near 1
+    return times(s, times(s, flow, of(s, TX_OP_RSQRT, tx_subtract(s->graph, a, number(s, 1)))),
+                 of(s, TX_OP_RSQRT, one_plus(s, a)));
+  case TX_OP_ATANH: return over(s, flow, tx_multiply(s->graph, one_less(s, a), one_plus(s, a)));
   case TX_OP_ERF:
-    return times(s, times(s, flow, number(s, M_2_SQRTPI)),
+  case TX_OP_ERFC:
+    return times(s, times(s, flow, number(s, s->node->op == TX_OP_ERF ? M_2_SQRTPI : -M_2_SQRTPI)),
                  of(s, TX_OP_EXP, of(s, TX_OP_NEGATE, square(s, a))));
+  case TX_OP_LGAMMA: return times(s, flow, tx_binary(s->graph, TX_OP_POLYGAMMA, number(s, 0), a));
   default: TX_BUG(s->graph->context, "%s has no derivative", tx_ops[s->node->op].name);
   }
 }
@@ -254,6 +262,13 @@ static void through_angle(const chain_step *step) {
   pass_to(step, 1, negated(step, times(step, flow, tx_select(graph, is_steep, one, slope))));
 }
 
+// The origin is flat, as it is for `abs`.
+static void through_length(const chain_step *step) {
+  tx_flow flow = tx_restrict_flow(step->graph, step->flow, of(step, TX_OP_NOT, is_zero(step, step->y)));
+  pass_to(step, 0, times(step, flow, ratio(step, step->a, step->y)));
+  pass_to(step, 1, times(step, flow, ratio(step, step->b, step->y)));
+}
+
 static void through_node(const chain_step *step) {
   tx_graph *graph = step->graph;
   const tx_expr *operands = step->node->operands;
@@ -277,7 +292,12 @@ static void through_node(const chain_step *step) {
   case TX_OP_MIN:
   case TX_OP_MAX: through_extreme(step); break;
   case TX_OP_ATAN2: through_angle(step); break;
-  case TX_OP_BOX_MULLER: break; // its operands are random bits
+  case TX_OP_HYPOT: through_length(step); break;
+  case TX_OP_POLYGAMMA:
+    pass_to(step, 1, times(step, flow, tx_binary(graph, TX_OP_POLYGAMMA, one_plus(step, step->a), step->b)));
+    break;
+  case TX_OP_REINTERPRET:
+  case TX_OP_BOX_MULLER: break; // their operands are bits
   case TX_OP_SELECT:
     pass_to(step, 1, tx_restrict_flow(graph, flow, operands[0]));
     pass_to(step, 2, tx_restrict_flow(graph, flow, of(step, TX_OP_NOT, operands[0])));

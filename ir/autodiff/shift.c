@@ -93,6 +93,7 @@ static motion move_node(const shift_tracer *tracer, tx_expr node) {
   case TX_OP_EXP2: return turned(a, ADDED, SCALED, M_LN2);
   case TX_OP_LOG: return turned(a, SCALED, ADDED, 1);
   case TX_OP_LOG2: return turned(a, SCALED, ADDED, M_LOG2E);
+  case TX_OP_LOG10: return turned(a, SCALED, ADDED, M_LOG10E);
   case TX_OP_SELECT:
     return a.kind != STILL && takes_any(operands[2], a.kind)   ? a
            : b.kind != STILL && takes_any(operands[1], b.kind) ? b

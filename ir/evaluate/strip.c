@@ -117,6 +117,10 @@ static const tx_scalar *compute(tx_strip *strip, const tx_instruction *instructi
   case TX_OP_READ: return read_stage(strip, instruction, out, count);
   case TX_OP_SELECT: tx_lanes_select(operands, out, count); break;
   case TX_OP_CONVERT: tx_lanes_convert(node->operands[0]->type, node->target, operands[0], out, count); break;
+  case TX_OP_REINTERPRET:
+    for (int lane = 0; lane < count; lane++)
+      out[lane] = tx_evaluate_node(node, &operands[0][lane]);
+    break;
   case TX_OP_CHECK: check(strip, instruction); return operands[0];
   default: tx_lanes_apply(node->op, node->operands[0]->type, operands, out, count);
   }

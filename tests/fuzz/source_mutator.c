@@ -19,8 +19,8 @@ static const char *const kinds[] = {
     " bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64 ",
     " sum prod mean max min any all argmax argmin cumsum cumprod cummax cummin sort argsort ",
     " abs sign floor round sqrt rsqrt exp log sin isnan relu gelu softmax logsumexp transpose stop_grad ",
-    " total rank sqrt median ",
-    " grad atan2 reshape zeros concat topk quantile dim cast where clamp each shard ",
+    " total rank sqrt median log10 asinh acosh atanh erfc lgamma ",
+    " grad atan2 hypot reshape zeros concat topk quantile dim cast bitcast where clamp each shard ",
     " input weights state ",
 };
 

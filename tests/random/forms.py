@@ -4,9 +4,10 @@
 UNARY = (
     *(f"{name}($)" for name in ("sin", "cos", "atan", "tanh", "erf", "abs", "relu", "sigmoid", "f64")),
     *(f"{name}($)" for name in ("silu", "softplus", "gelu", "gelu_tanh", "wave")),
-    *(f"{name}(0.5 + $ ** 2)" for name in ("sqrt", "rsqrt", "log", "log2", "log1p")),
+    *(f"{name}(0.5 + $ ** 2)" for name in ("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "lgamma")),
+    *("asinh($)", "acosh(1.5 + $ ** 2)", "erfc($)"),
     *(f"{name}(sin($))" for name in ("exp", "exp2", "expm1", "tan", "sinh", "cosh")),
-    *(f"{name}(0.9 * sin($))" for name in ("asin", "acos")),
+    *(f"{name}(0.9 * sin($))" for name in ("asin", "acos", "atanh")),
     *(f"($ * {name}(0.7 * $ + 0.21))" for name in ("sign", "floor", "ceil", "round", "trunc")),
     *(
         "(-$)",
@@ -22,6 +23,7 @@ BINARY = (
     *("($ + #)", "($ - #)", "($ * #)") * 3,
     *("($ / (2 + sin(#)))", "max($, #)", "min($, #)", "atan2($, 2 + sin(#))", "((2 + sin($)) ** sin(#))"),
     *("(($ + 0.13) % (2 + sin(#)))", "($ * (($ + 0.13) // (2 + sin(#))))", "blend($, #)"),
+    "hypot($, 2 + sin(#))",
     *("where($ > 0.11, sqrt($), #)", "where($ < 0.23, #, log($))", "where($ > 0.31 and # < 0.53, $, -#)"),
 )
 FUNCTIONS = """def wave(v, k = 2) = v * cos(k * v)
@@ -96,7 +98,8 @@ EXACT = (
         *(f"{name}($ / 4)" for name in ("floor", "ceil", "round", "trunc")),
         *("(-$)", "(+$)", "($ ** 2)", "($ / 2)", "($ % 3)", "($ % -1.5)", "($ // 2)", "clamp($, -1, 2)"),
         *("($ * 1)", "($ * 0)", "($ + 0)", "(0 - $)", "($ - $)", "(1.5 * $)", "($ + 1)", "max($, 0)"),
-        "($ * stop_grad($))",
+        *("($ * stop_grad($))", "bitcast(bitcast(f32($), u32(0)) ^ 0x80000000, f32(0))"),
+        "bitcast(bitcast(f16($), i16(0)) & 0x7fff, f16(0))",
     ),
     (
         *("($ + #)", "($ - #)", "($ * #)") * 3,

@@ -93,9 +93,10 @@ TX_SIM_UNARY(fabs) TX_SIM_UNARY(floor) TX_SIM_UNARY(ceil) TX_SIM_UNARY(rint) TX_
 TX_SIM_UNARY(sqrt) TX_SIM_UNARY(exp) TX_SIM_UNARY(exp2) TX_SIM_UNARY(expm1) TX_SIM_UNARY(log)
 TX_SIM_UNARY(log2) TX_SIM_UNARY(log1p) TX_SIM_UNARY(sin) TX_SIM_UNARY(cos) TX_SIM_UNARY(tan)
 TX_SIM_UNARY(asin) TX_SIM_UNARY(acos) TX_SIM_UNARY(atan) TX_SIM_UNARY(sinh) TX_SIM_UNARY(cosh)
-TX_SIM_UNARY(tanh) TX_SIM_UNARY(erf)
+TX_SIM_UNARY(tanh) TX_SIM_UNARY(erf) TX_SIM_UNARY(erfc) TX_SIM_UNARY(lgamma) TX_SIM_UNARY(log10)
+TX_SIM_UNARY(asinh) TX_SIM_UNARY(acosh) TX_SIM_UNARY(atanh)
 TX_SIM_BINARY(pow) TX_SIM_BINARY(atan2) TX_SIM_BINARY(fmod) TX_SIM_BINARY(copysign) TX_SIM_BINARY(fmax)
-TX_SIM_BINARY(fmin)
+TX_SIM_BINARY(fmin) TX_SIM_BINARY(hypot)
 extern "C" float fmaf(float, float, float) noexcept;
 // clang-format on
 extern "C" double fma(double, double, double) noexcept;

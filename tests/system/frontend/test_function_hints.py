@@ -19,7 +19,6 @@ UNARY = [
     "rint",
     "square",
     "isfinite",
-    "log10",
     "sinc",
     "amax",
     "var",
@@ -45,7 +44,7 @@ def test_the_hint_runs(tcc, name):
         np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("call", ["erfc(x)", "nanmedian[i](x[i])", "cov(x)"])
+@pytest.mark.parametrize("call", ["erfcx(x)", "nanmedian[i](x[i])", "cov(x)"])
 def test_no_look_alike_is_offered(tcc, call):
     assert hint(tcc, f"output y = {call}") == "the language lacks it, so define it with `def`"
 
