@@ -45,7 +45,8 @@ typedef struct {
   const char *name;
   tx_declared_kind kind;
   bool has_default;
-  int rank; // of a tensor
+  int rank;              // of a tensor, without what a `...` stands for
+  const char *type_name; // from a `type` statement, if it is declared with one
   tx_span span;
 } tx_declaration;
 

@@ -150,6 +150,7 @@ typedef struct tx_info {
   // On several GPUs, `shape` is that of this rank's block. These are the shape of the whole tensor, and the
   // subscripts in it of the block's first element. They are NULL if `shape` is.
   const int64_t *whole_shape, *first;
+  const char *type_name; // for tx_define, if it is declared with one, as in `input x: E[N]`; else NULL
 } tx_info;
 
 // The inputs, weights, states and groups, in the order declared. These need nothing to be bound.
@@ -207,6 +208,16 @@ TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory
 // Says that an output's host memory has moved to `data`, as by realloc, or with NULL that it is gone. Unlike
 // tx_bind_output, this never writes to the old address: the results of pending launches go to the new one.
 TX_API tx_status tx_move_output(tx_program *program, const char *name, void *data);
+
+// Lends device memory for the scratch, which holds nothing from one run to the next, so that programs can
+// share it or take it from the host's allocator. It is 256-byte aligned, and borrowed as a tensor is. The
+// program frees its own scratch, which ends the CUDA graphs that were captured with that, and allocates one
+// again only if this is too small. NULL ends the loan, and so does a change of a definition or of a size that
+// is not bounded; so lend it after tx_scratch_size. The CPU has no use for it.
+TX_API tx_status tx_bind_scratch(tx_program *program, void *data, size_t capacity);
+
+// How much scratch a run takes under the present bindings. It prepares the program as tx_prepare does.
+TX_API tx_status tx_scratch_size(tx_program *program, size_t *bytes);
 
 // ---- Running ----
 

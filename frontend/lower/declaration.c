@@ -87,14 +87,17 @@ static tx_scalar default_value(tx_lowering *l, const tx_syntax *node, tx_dtype t
 }
 
 static tx_expr declared_extent(tx_lowering *l, const tx_statement *declaration, int dimension) {
-  const tx_syntax *node = declaration->items.items[dimension];
+  const tx_known_tensor *given = tx_map_get_text(&l->known_tensors, declaration->name);
+  int leading = tx_leading_dimensions(declaration, given);
+  if (dimension < leading)
+    return tx_integer(l->graph, given->shape[dimension]);
+  const tx_syntax *node = declaration->items.items[dimension - leading];
   tx_expr extent = tx_lower_extent(l, node, "a dimension");
   // A graph with loose sizes never runs, so any tensor may follow them.
   if (declaration->declares != TX_DECLARED_INPUT && l->bindings->loose.names.count == 0)
     tx_lower_constant(l, node,
                       declaration->declares == TX_DECLARED_STATE ? "the shape of a state"
                                                                  : "the shape of a weight");
-  const tx_known_tensor *given = tx_map_get_text(&l->known_tensors, declaration->name);
   if (given && given->shape[dimension] != tx_initial_value(l, extent))
     tx_reject(l, node->span,
               given->is_block && node->axis ? "that counts all ranks, since each binds only its own block"
@@ -105,7 +108,8 @@ static tx_expr declared_extent(tx_lowering *l, const tx_statement *declaration, 
 }
 
 static void lower_tensor(tx_lowering *l, const tx_statement *declaration) {
-  int rank = declaration->items.count;
+  int rank = declaration->items.count +
+             tx_leading_dimensions(declaration, tx_map_get_text(&l->known_tensors, declaration->name));
   tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, rank);
   for (int k = 0; k < rank; k++)
     shape[k] = declared_extent(l, declaration, k);

@@ -93,13 +93,14 @@ void tx_mark_parameter(tx_lowering *l, const tx_statement *declaration, tx_stage
     const tx_syntax *mark = declaration->items.items[k]->axis;
     if (!mark)
       continue;
-    int axis = axis_named(l, mark);
+    int axis = axis_named(l, mark), dimension = parameter->rank - declaration->items.count + k;
     if (named >> axis & 1)
       tx_reject(l, mark->span, NULL, "`%s` cuts another dimension of `%s` already", mark->name,
                 declaration->name);
     named |= 1U << axis;
-    if (check_cut(l, mark->span, tx_format(l->context, "`%s`", declaration->name), parameter->shape[k], axis))
-      tx_mark(&parameter->layout, axis, k);
+    if (check_cut(l, mark->span, tx_format(l->context, "`%s`", declaration->name),
+                  parameter->shape[dimension], axis))
+      tx_mark(&parameter->layout, axis, dimension);
   }
 }
 

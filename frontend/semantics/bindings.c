@@ -56,6 +56,10 @@ tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx
   return resolve_type(context, bindings, declaration);
 }
 
+int tx_leading_dimensions(const tx_statement *declaration, const tx_known_tensor *given) {
+  return declaration->takes_any_rank && given ? TX_MAX(given->rank - declaration->items.count, 0) : 0;
+}
+
 int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
                         int dimension) {
   const tx_syntax *extent = declaration_of(module, name)->items.items[dimension];
@@ -73,7 +77,7 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
     for (int axis = 0; other && axis < TX_MIN(known->rank, other->items.count); axis++)
       if (other->items.items[axis]->kind == TX_SYNTAX_NAME &&
           strcmp(other->items.items[axis]->name, extent->name) == 0)
-        return known->shape[axis];
+        return known->shape[tx_leading_dimensions(other, known) + axis];
   }
   return -1;
 }
@@ -124,10 +128,11 @@ static const tx_known_tensor *as_whole(const tx_lowering *l, const tx_known_tens
   int64_t *shape = tx_duplicate(l->context, block->shape, (size_t)block->rank, sizeof *shape);
   for (int k = 0; declaration && k < TX_MIN(block->rank, declaration->items.count); k++) {
     const tx_syntax *mark = declaration->items.items[k]->axis;
+    int64_t *extent = &shape[tx_leading_dimensions(declaration, block) + k];
     for (int axis = 0; mark && axis < l->graph->mesh.count; axis++)
       if (strcmp(l->graph->mesh.axes[axis].name, mark->name) == 0 &&
-          __builtin_mul_overflow(shape[k], l->graph->mesh.axes[axis].size, &shape[k]))
-        shape[k] = INT64_MAX;
+          __builtin_mul_overflow(*extent, l->graph->mesh.axes[axis].size, extent))
+        *extent = INT64_MAX;
   }
   whole->shape = shape;
   return whole;
@@ -141,18 +146,19 @@ static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
   const tx_statement *declaration = declaration_of(l->module, tensor->name);
   if (!declaration || !tx_declares_tensor(declaration->declares))
     reject_name(l->context, l->module, tensor->name, "tensor");
-  if (tensor->rank != declaration->items.count)
+  int leading = tx_leading_dimensions(declaration, tensor);
+  if (tensor->rank != leading + declaration->items.count)
     tx_fail_at(l->context, declaration->span, NULL,
-               "`%s` is declared with %d dimension%s, but is given as %s", tensor->name,
-               declaration->items.count, declaration->items.count == 1 ? "" : "s",
-               tx_known_shape_text(l, tensor));
-  for (int k = 0; k < tensor->rank; k++) {
+               "`%s` is declared with %s%d dimension%s, but is given as %s", tensor->name,
+               declaration->takes_any_rank ? "at least " : "", declaration->items.count,
+               declaration->items.count == 1 ? "" : "s", tx_known_shape_text(l, tensor));
+  for (int k = 0; k < declaration->items.count; k++) {
     const tx_syntax *extent = declaration->items.items[k];
     const tx_statement *size = size_alone(l->module, extent);
     if (size)
       override(l, size->name,
-               (tx_size_override){tensor->shape[k], tx_format(l->context, "the shape of `%s`", tensor->name),
-                                  extent->span});
+               (tx_size_override){tensor->shape[leading + k],
+                                  tx_format(l->context, "the shape of `%s`", tensor->name), extent->span});
   }
 }
 

@@ -15,6 +15,8 @@ typedef struct {
 // mesh.
 void tx_apply_definitions(tx_lowering *l);
 void tx_apply_shapes(tx_lowering *l);
+// How many dimensions the `...` of a declared shape stands for. `given` may be NULL.
+int tx_leading_dimensions(const tx_statement *declaration, const tx_known_tensor *given);
 const tx_expr *tx_known_shape(const tx_lowering *l, const tx_known_tensor *tensor);
 const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor);
 // With every bounded size as the bindings or its default make it.

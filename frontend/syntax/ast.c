@@ -149,6 +149,15 @@ tx_statements tx_statement_axis(tx_context *context, const tx_syntax *name, tx_s
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration) {
   if (declaration.value && (declaration.declares != TX_DECLARED_INPUT || declaration.items.count))
     tx_fail_at(context, declaration.value->span, NULL, "only a scalar input can have a default");
+  tx_syntaxes written = declaration.items;
+  declaration.items = (tx_syntaxes){0};
+  TX_EACH (extent, written)
+    if ((*extent)->kind != TX_SYNTAX_ELLIPSIS)
+      TX_PUSH(context, declaration.items, *extent);
+    else if (extent == written.items && declaration.declares == TX_DECLARED_INPUT)
+      declaration.takes_any_rank = true;
+    else
+      tx_fail_at(context, (*extent)->span, NULL, "`...` can stand only at the start of an input's shape");
   tx_statements list = {0};
   TX_EACH (name, names)
     list = tx_statements_join(context, list, tx_statement_named(context, *name, declaration));
@@ -165,7 +174,8 @@ tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx
     tx_fail_at(context, shape.items[0]->axis->span,
                tx_format(context, "write `%s = shard(%s, dimension, axis)`", first->name, first->name),
                "`in` cannot mark a group");
-  if (shape.count > (kind == TX_DECLARED_STATE))
+  if (shape.count > (kind == TX_DECLARED_STATE) ||
+      (shape.count && shape.items[0]->kind == TX_SYNTAX_ELLIPSIS))
     tx_fail_at(context, shape.items[shape.count - 1]->span,
                "a state may take those of one other group, as in `state m.*: f32[model]`",
                "a group has the members and shapes of its checkpoint");

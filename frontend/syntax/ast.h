@@ -65,6 +65,7 @@ struct tx_statement {
   const char *operation; // of an update: "+", "-", "max" or "min"; NULL if it replaces
   tx_syntax *target, *value, *guard, *type;
   tx_syntaxes items;
+  bool takes_any_rank; // of a tensor whose shape starts with `...`, which is not among its `items`
   tx_statements body;
 
   // Found when the file is read, for a statement of the top level.

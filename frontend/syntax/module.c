@@ -75,6 +75,7 @@ static void add_declaration(tx_context *context, tx_source_file *file, tx_statem
                            .kind = declaration->declares,
                            .has_default = declaration->value || is_type(declaration),
                            .rank = declaration->items.count,
+                           .type_name = declaration->alias ? declaration->alias->name : NULL,
                            .span = declaration->span});
   add_unique(context, &file->declarations, declaration);
   if (declaration->declares != TX_DECLARED_AXIS) // which is no value

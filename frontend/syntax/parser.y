@@ -182,7 +182,7 @@ dimensions
   | dimensions "," dimension { $$ = append(context, $1, $3); }
   ;
 
-dimension: expression | expression IN NAME { $$ = $1; $$->axis = $3; };
+dimension: ELLIPSIS | expression | expression IN NAME { $$ = $1; $$->axis = $3; };
 
 list: "[" "]" { $$ = NONE; } | "[" expressions comma "]" { $$ = $2; };
 

@@ -47,6 +47,7 @@ class Info(ctypes.Structure):
         ("member_role", c_int),
         ("whole_shape", POINTER(c_int64)),
         ("first", POINTER(c_int64)),
+        ("type_name", c_char_p),
     )
 
 
@@ -76,6 +77,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
     "tx_move_output": (c_int, c_void_p, c_char_p, c_void_p),
+    "tx_bind_scratch": (c_int, c_void_p, c_void_p, c_size_t),
+    "tx_scratch_size": (c_int, c_void_p, POINTER(c_size_t)),
     "tx_prepare": (c_int, c_void_p),
     "tx_save": (c_int, c_void_p, c_char_p),
     "tx_serialize": (c_int, c_void_p, POINTER(c_void_p), POINTER(c_size_t)),

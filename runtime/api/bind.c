@@ -119,3 +119,30 @@ static void move_output(tx_program *program, void *argument) {
 tx_status tx_move_output(tx_program *program, const char *name, void *data) {
   return tx_call(program, move_output, &(given_memory){{.name = name, .data = data}, TX_HOST, 0});
 }
+
+// ---- Scratch
+
+static void bind_scratch(tx_program *program, void *argument) {
+  enum { ALIGNMENT = 256 };
+  const given_memory *given = argument;
+  tx_store *scratch = &program->executables.scratch;
+  uintptr_t address = (uintptr_t)given->tensor.data;
+  if (given->capacity > 0)
+    tx_require_argument(&program->host, given->tensor.data, "the data");
+  if (address % ALIGNMENT != 0)
+    TX_MISUSE(program->host.context, "the scratch is not aligned to %d bytes", ALIGNMENT);
+  bool has_own = scratch->address && scratch->address != program->executables.lent_scratch;
+  if (has_own ? !address : address == scratch->address && given->capacity == scratch->capacity)
+    return;
+  if (has_own) {
+    tx_require_idle(&program->queue);
+    tx_release_store(scratch);
+  }
+  scratch->address = program->executables.lent_scratch = address;
+  scratch->capacity = given->capacity;
+  tx_invalidate(&program->bindings, TX_STALE_ADDRESSES);
+}
+
+tx_status tx_bind_scratch(tx_program *program, void *data, size_t capacity) {
+  return tx_call(program, bind_scratch, &(given_memory){{.data = data}, TX_DEVICE, capacity});
+}

@@ -23,6 +23,7 @@ static void answer(tx_program *program, const info_query *query, const tx_bindin
   info.size = query->info->size;
   info.name = binding->name;
   info.role = binding->role;
+  info.type_name = binding->type_name;
   info.optional = binding->has_default || binding->role == TX_ROLE_STATE || binding->role == TX_ROLE_OUTPUT;
   info.from_file = is_from_file(&program->bindings, binding);
   info.member_role = binding->role == TX_ROLE_GROUP ? binding->member_role : binding->role;

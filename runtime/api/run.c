@@ -67,6 +67,16 @@ static void look_for_fault(tx_program *program, void *argument) {
 
 tx_status tx_prepare(tx_program *program) { return tx_call(program, prepare, NULL); }
 
+static void measure_scratch(tx_program *program, void *bytes) {
+  tx_require_argument(&program->host, bytes, "the place for the size");
+  tx_prepare_fully(program);
+  *(size_t *)bytes = program->executables.current ? tx_scratch_bytes(program->executables.current) : 0;
+}
+
+tx_status tx_scratch_size(tx_program *program, size_t *bytes) {
+  return tx_call(program, measure_scratch, bytes);
+}
+
 tx_status tx_launch(tx_program *program, void *stream) { return tx_call(program, launch, stream); }
 
 tx_status tx_wait(tx_program *program, void *stream) { return tx_call(program, wait_for, stream); }

@@ -31,6 +31,7 @@ void tx_declare_inputs(tx_binding_table *table, const tx_program_source *source)
     binding->member_role = declared->kind == TX_DECLARED_STATE_GROUP ? TX_ROLE_STATE : TX_ROLE_WEIGHTS;
     binding->has_default = declared->has_default;
     binding->rank = binding->declared_rank = declared->rank;
+    binding->type_name = declared->type_name;
   }
   for (int k = 0; source->gradients && k < source->gradients->outputs.count; k++) {
     const char *name = tx_gradient_name(table->host->context, source->gradients->outputs.items[k]);

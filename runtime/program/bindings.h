@@ -32,6 +32,7 @@ typedef struct {
   tx_role role, member_role;  // the second of a group
   bool has_default;
   int declared_rank;
+  const char *type_name;
   bool is_gradient; // by an output, whose type and shape it has
 
   // What the caller gave. An output has a capacity in place of a type and shape.

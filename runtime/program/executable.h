@@ -43,6 +43,7 @@ typedef struct tx_executables {
   const tx_specialisation *specialisation;
   tx_executable *newest, *current; // the latter is NULL on the CPU
   tx_store scratch;                // which they share
+  uint64_t lent_scratch;           // the caller's memory, which is the scratch unless it proved too small
   uint64_t captured_version;       // of the weights, when one-time kernels were last captured
 } tx_executables;
 

@@ -20,15 +20,16 @@ static void list_declarations(void *argument) {
   int count = tx_module_declarations(module).count;
   const tx_declaration *declared = tx_module_declarations(module).items;
   static const tx_declaration wanted[] = {
-      {"E", TX_DECLARED_TYPE, true, 0, {0}},   {"M", TX_DECLARED_SIZE, true, 0, {0}},
-      {"g", TX_DECLARED_GROUP, false, 0, {0}}, {"N", TX_DECLARED_SIZE, false, 0, {0}},
-      {"a", TX_DECLARED_INPUT, false, 2, {0}}, {"b", TX_DECLARED_INPUT, false, 2, {0}},
+      {"E", TX_DECLARED_TYPE, true, 0, NULL, {0}},   {"M", TX_DECLARED_SIZE, true, 0, NULL, {0}},
+      {"g", TX_DECLARED_GROUP, false, 0, NULL, {0}}, {"N", TX_DECLARED_SIZE, false, 0, NULL, {0}},
+      {"a", TX_DECLARED_INPUT, false, 2, "E", {0}},  {"b", TX_DECLARED_INPUT, false, 2, "E", {0}},
   };
   cr_assert_eq(count, TX_COUNT(wanted));
   for (int k = 0; k < count; k++)
     cr_expect(strcmp(declared[k].name, wanted[k].name) == 0 && declared[k].kind == wanted[k].kind &&
                   declared[k].has_default == wanted[k].has_default && declared[k].rank == wanted[k].rank,
               "declaration %d", k);
+  cr_expect_str_eq(declared[count - 1].type_name, "E");
   cr_expect_eq(tx_declared_type(&test_context, module, &(tx_bindings){0}, "b"), TX_F16);
   cr_expect_eq(tx_declared_type(&test_context, module, DEFINE("E", "i8"), "b"), TX_I8);
 }
