@@ -123,6 +123,11 @@ class Runners:
         for name, value in fields["define"].items():
             self._source.define(name, value)
         self.declared = self._source.listing("input")
+        self._type_names = {  # of the inputs whose arguments set them
+            info.name.decode(): info.type_name.decode()
+            for info in self._source.describe("input")
+            if info.type_name and info.type_name.decode() not in fields["define"]
+        }
         self.states = [name for name, role in self._source.member_roles().items() if role == "state"]
         self.output_names: _Names = ()  # once a call has been run or traced
         self._bounded: dict[str, int] = {}  # of each input, the dimensions that need no other program
@@ -131,11 +136,30 @@ class Runners:
         )  # the last one used is last
         self._lock = threading.RLock()
 
-    def _derive(self, which: _Pass, device: torch.device) -> Handle:
+    def _types(self, tensors: _Tensors) -> dict[str, str]:
+        """The first tensor that is declared with a type name sets it."""
+        types: dict[str, str] = {}
+        for name, type_name in self._type_names.items():
+            if name in tensors and type_name not in types:
+                types[type_name] = _memory.torch_type(name, tensors[name]).name
+        return types
+
+    def type_of(self, name: str, tensors: _Tensors) -> str:
+        """Of an input, in a call with these tensors."""
+        default = self.declared[name].dtype or ""
+        return (
+            self._types(tensors).get(self._type_names[name], default) if name in self._type_names else default
+        )
+
+    def _derive(self, which: _Pass, inputs: _Tensors, device: torch.device) -> Handle:
         options = dataclasses.replace(self._options, device=str(device))
         if which is None:
-            return Handle(options, "tx_copy", self._source.pointer)
-        return Handle(options, "tx_differentiate", self._source.pointer, *map(_name_list, which))
+            program = Handle(options, "tx_copy", self._source.pointer)
+        else:
+            program = Handle(options, "tx_differentiate", self._source.pointer, *map(_name_list, which))
+        for name, value in self._types(inputs).items():
+            program.define(name, value)
+        return program
 
     def _key(self, tensors: _Tensors, device: torch.device) -> Hashable:
         def fixed(name: str, shape: torch.Size) -> Hashable:
@@ -158,7 +182,7 @@ class Runners:
                 runner.wait()
 
     def _run_new(self, which: _Pass, inputs: _Tensors, tensors: _Tensors, device: torch.device) -> _Tensors:
-        runner = _Runner(self._derive(which, device), device)
+        runner = _Runner(self._derive(which, inputs, device), device)
         outputs = runner.run(tensors)
         self._bounded = {info.name.decode(): info.bounded for info in runner.program.describe("input")}
         self._by_shape.setdefault(self._key(inputs, device), {})[which] = runner
@@ -192,7 +216,7 @@ class Runners:
 
     def empty_outputs(self, inputs: _Tensors) -> list[torch.Tensor]:
         """For tensors that have only shapes, which may be symbolic."""
-        program = self._derive(None, torch.device("cpu"))
+        program = self._derive(None, inputs, torch.device("cpu"))
         for name, tensor in inputs.items():
             _bind_shape(program, name, tensor)
         outputs = program.listing("output")

@@ -3,7 +3,7 @@
 This turns a call's arguments into the operator's, in Python that torch.compile can trace.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from . import _memory, _operators, _runners
 from ._errors import UsageError
 from ._handle import Handle, Options, PathLike, Tune, encode
 
-__all__ = ["Function", "compile", "compile_file"]
+__all__ = ["Function", "backend", "compile", "compile_file", "export"]
 
 
 def _shape(numbers: Any) -> list[int]:
@@ -83,12 +83,14 @@ class Function:
             else:
                 raise UsageError(f"`{name}` is a group, so it takes a dictionary of tensors")
 
-    def _tensor(self, name: str, value: Any, device: torch.device) -> torch.Tensor:
+    def _tensor(
+        self, name: str, value: Any, given: Mapping[str, torch.Tensor], device: torch.device
+    ) -> torch.Tensor:
         if isinstance(value, torch.Tensor):
             return _operators.dense(value).to(device)
         if not isinstance(value, (int, float, list, tuple)) and _memory.is_tensor(value):
             raise UsageError(f"`{name}` needs a PyTorch tensor or numbers, not {type(value).__name__}")
-        declared = self._declared[name].dtype or ""
+        declared = self._runners.type_of(name, given)
         numbers, dtype = _checked(name, value, declared), _runners.TORCH_TYPES[declared]
         if isinstance(numbers, list):
             return torch.tensor(numbers, dtype=dtype, device=device)
@@ -97,10 +99,9 @@ class Function:
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         """Takes the inputs, weights and groups, in the order declared or by name."""
         values = dict(self._flatten(self._by_name(arguments, keywords)))
-        device = _runners.device_of(
-            {name: each for name, each in values.items() if isinstance(each, torch.Tensor)}
-        )
-        tensors = [self._tensor(name, value, device) for name, value in values.items()]
+        given = {name: each for name, each in values.items() if isinstance(each, torch.Tensor)}
+        device = _runners.device_of(given)
+        tensors = [self._tensor(name, value, given, device) for name, value in values.items()]
         outputs = _operators.forward(self._recipe, list(values), tensors)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -140,3 +141,29 @@ def compile_file(
     return Function(
         _runners.write_recipe(Handle(options, "tx_compile_file", encode(path)), options, define or {})
     )
+
+
+# These two import what they need when they are called, since PyTorch's compiler takes seconds to load.
+
+
+def backend(
+    graph: torch.fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """For `torch.compile`, which knows it as "tx". docs/pytorch.md lists the options."""
+    from . import _backend
+
+    return _backend.compile_graph(graph, inputs, options or {})
+
+
+def export(
+    module: torch.nn.Module,
+    arguments: Sequence[Any],
+    folder: PathLike,
+    *,
+    keywords: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> None:
+    """Writes `model.tx` and `model.safetensors`. The other parameters are those of `torch.export.export`."""
+    from . import _export
+
+    _export.export(module, arguments, folder, keywords or {}, dynamic_shapes)

@@ -1,15 +1,19 @@
 """Runs the examples in f32 on the published checkpoints, beside transformers and timm.
 
 The language models must give the same 20 greedy tokens on three prompts, the encoder the same vectors for
-them, and ResNet-18 the same top five on three images. It downloads about 950 MB once.
+them, and ResNet-18 the same top five on three images. BERT, ViT and ResNet-50 are exported from PyTorch, and
+the command must give PyTorch's outputs. It downloads about 1.8 GB once.
 The status is 1 if a check fails.
 """
 
 import argparse
 import importlib.util
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
-from tests.paths import TOP
+from tests.paths import BUILD, TOP
 
 NEW_TOKENS = 20
 PROMPTS = (
@@ -107,11 +111,50 @@ def check_encoder(example, repository, device):
             yield repr(text), abs(ours - theirs).max() < 1e-5, ours[:3].tolist(), theirs[:3].tolist()
 
 
-MODELS = {  # name: the check, the package of its peer, the example, the repository
+def run_exported(model, inputs, device):
+    """By the command, which is a client of tx.h and has no Python in it."""
+    import numpy as np
+
+    import tx.torch
+
+    with tempfile.TemporaryDirectory() as folder:
+        tx.torch.export(model, (), folder, keywords=inputs)
+        np.savez(Path(folder, "in.npz"), **{name: x.numpy() for name, x in inputs.items()})
+        words = ["model.tx", "-i", "model=model.safetensors", "-i", "in.npz", "-o", "out.npz"]
+        subprocess.run(
+            [BUILD / "tcc", *words, "--device", device], cwd=folder, check=True, stdout=subprocess.PIPE
+        )
+        return dict(np.load(Path(folder, "out.npz")))
+
+
+def check_export(kind, repository, device):
+    import transformers
+
+    model = getattr(transformers, kind).from_pretrained(repository).eval().requires_grad_(False)
+    if model.main_input_name == "pixel_values":
+        inputs = {"pixel_values": drawn_images()["rings"].permute(2, 0, 1)[None].contiguous()}
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+        inputs = dict(tokenizer(list(PROMPTS[:2]), padding=True, return_tensors="pt"))
+    found = run_exported(model, inputs, device)
+    for name, expected in model(**inputs).items():
+        ours, theirs = found[name].ravel(), expected.numpy().ravel()
+        yield (
+            name,
+            abs(ours - theirs).max() < 1e-4 * abs(theirs).max(),
+            ours[:3].tolist(),
+            theirs[:3].tolist(),
+        )
+
+
+MODELS = {  # name: the check, the package of its peer, the example or the class, the repository
     "gpt2": (check_language_model, "transformers", "gpt2.tx", "openai-community/gpt2"),
     "smollm2": (check_language_model, "transformers", "llama.tx", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "minilm": (check_encoder, "transformers", "encoder.tx", "sentence-transformers/all-MiniLM-L6-v2"),
     "resnet18": (check_classifier, "timm", "resnet18.tx", "timm/resnet18.a1_in1k"),
+    "bert": (check_export, "transformers", "AutoModel", "google-bert/bert-base-uncased"),
+    "vit": (check_export, "transformers", "AutoModelForImageClassification", "google/vit-base-patch16-224"),
+    "resnet50": (check_export, "transformers", "AutoModelForImageClassification", "microsoft/resnet-50"),
 }
 
 

@@ -55,6 +55,33 @@ def made(monkeypatch):
     return programs
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_arguments_set_type_names_and_leading_dimensions(compiled):
+    function = tx.torch.compile(
+        "type E = f64; type W = f64; input x: E[..., N]; weights gain: W[N]; input shift: E\n"
+        "output y = cast(rms_norm(x, gain) + shift, x)"
+    )
+    function = torch.compile(function, backend="aot_eager", fullgraph=True) if compiled else function
+    gain, weight = leaf(8, dtype=torch.float32), leaf(8, 8, dtype=torch.float32)
+    for shape, narrow in (((8,), False), ((3, 8), True), ((2, 3, 8), True), ((2, 3, 8), False)):
+        with torch.autocast("cpu", enabled=narrow):
+            x = torch.nn.functional.linear(torch.randn(shape), weight)
+            y = function(x, gain, 0.5)
+        expected = (torch.nn.functional.rms_norm(x.float(), [8], gain, 1e-6) + 0.5).to(x.dtype)
+        assert y.dtype == (torch.bfloat16 if narrow else torch.float32)
+        assert_same_gradients(y, expected, [x, gain], atol=0.05 if narrow else 1e-5, rtol=0.02)
+
+
+def test_a_type_name_that_is_defined_stays_and_one_name_is_one_type():
+    source = "type E = f32; input x, z: E[..., N]; output y = x + z"
+    with pytest.raises(tx.Error, match="f32"):
+        tx.torch.compile(source, define={"E": "f32"})(leaf(2), leaf(2))
+    with pytest.raises(tx.Error, match="`z`"):
+        tx.torch.compile(source)(leaf(2), leaf(2, dtype=torch.float32))
+    with pytest.raises(tx.ProgramError, match="at least 1 dimension, but is given as a scalar"):
+        tx.torch.compile(source)(leaf(), leaf(2))
+
+
 def test_inputs_and_weights_whose_names_are_redefined():
     function = tx.torch.compile(
         "input x: f64[M, N]; weights w: f64[N, N]; w = w * w; x = tanh(x @ w); output x"
