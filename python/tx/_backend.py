@@ -14,6 +14,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ._aten import attention, decompositions
 from ._errors import Note, UsageError
@@ -63,6 +64,13 @@ def _keep_attention_whole(module: GraphModule) -> None:
     module.recompile()
 
 
+def _separate_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
+    """A seed is kept even under checkpointing, where PyTorch would keep the generator's whole state."""
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.tx.seed.default):
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *arguments, **keywords)
+
+
 def _report(partition: Partition, settings: _Settings) -> None:
     if settings.folder is not None:
         Path(settings.folder).mkdir(parents=True, exist_ok=True)
@@ -92,7 +100,7 @@ def compile_graph(
     compiler = aot_autograd(
         fw_compiler=compile_aten,
         decompositions=decompositions.table(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_separate_passes,
         keep_inference_input_mutations=False,
     )
     with sdpa_kernel(SDPBackend.MATH):  # for an attention within a function that Dynamo does not open

@@ -39,7 +39,8 @@ def _find_symbols(graph: Graph) -> dict[sympy.Symbol, _Place]:
         example = node.meta.get("val")
         numbers = enumerate(example.shape) if isinstance(example, torch.Tensor) else [(None, example)]
         for dimension, number in numbers:
-            if isinstance(size_of(number), sympy.Symbol) and number.node.hint is not None:
+            is_symbol = isinstance(number, torch.SymInt) and isinstance(size_of(number), sympy.Symbol)
+            if is_symbol and number.node.hint is not None:
                 places.setdefault(size_of(number), (node, dimension))
     return places
 
@@ -67,13 +68,17 @@ class Partition:
                 reason = self._objection(node)
                 if reason:
                     self.refusals[node] = Refusal(node, reason)
-        while not self._attempt():
-            pass
+        if not self._attempt():
+            self._try_each_node()
+            while not self._attempt():
+                pass
 
     def _objection(self, node: Node) -> str | None:
         """What can be told without writing it."""
         if node.target not in RULES:
             return "the translator has no rule for it"
+        if not all("val" in each.meta for each in node.all_input_nodes):
+            return "the shape of an operand is not known"
         operands = [x for each in node.all_input_nodes for x in _examples(each)]
         if any(
             x.device != self._device
@@ -87,6 +92,15 @@ class Partition:
         sizes += [size_of(each.meta.get("val")) for each in node.all_input_nodes]
         symbols = {symbol for n in sizes if isinstance(n, sympy.Expr) for symbol in n.free_symbols}
         return None if symbols <= self._symbols.keys() else "a size depends on data"
+
+    def _try_each_node(self) -> None:
+        """An attempt finds only one refusal, and takes as long as this."""
+        for node in self._nodes:
+            if self._is_translated(node) and node.target is not operator.getitem:
+                try:
+                    self._translate([node], [])
+                except Refusal as refusal:
+                    self.refusals[refusal.node] = refusal
 
     def _is_translated(self, node: Node) -> bool:
         if node.target is operator.getitem:
@@ -145,7 +159,8 @@ class Partition:
 
     def _in_pytorch(self, node: Node) -> Any:
         if node not in self._made:
-            size = size_of(node.meta.get("val")) if _is_number(node) else None
+            example = node.meta.get("val")
+            size = size_of(example) if _is_number(node) and not isinstance(example, torch.SymFloat) else None
             is_known = isinstance(size, int) or (
                 isinstance(size, sympy.Expr) and size.free_symbols <= self._symbols.keys()
             )
@@ -216,7 +231,9 @@ class Partition:
 def _is_number(node: Node) -> bool:
     """Whether it only computes with sizes. That is done where it is needed."""
     may_read_data = hasattr(node.target, "_schema") and not node.target.__name__.startswith("sym_")
-    is_number = node.op == "call_function" and isinstance(node.meta.get("val"), (int, torch.SymInt))
+    is_number = node.op == "call_function" and isinstance(
+        node.meta.get("val"), (int, torch.SymInt, torch.SymFloat)
+    )
     return is_number and not may_read_data
 
 

@@ -54,10 +54,8 @@ class Source:
 
 
 def _plain(argument: Any) -> Any:
-    if isinstance(argument, (torch.SymFloat, torch.SymBool)):
-        if not argument.node.expr.is_number:
-            raise Unsupported("it takes a float or a bool that may change")
-        return argument.node.hint
+    if isinstance(argument, torch.SymBool):
+        raise Unsupported("it takes a bool that may change")
     return size_of(argument)
 
 

@@ -38,10 +38,11 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 
 
 def size_of(number: Any) -> Size:
-    if not isinstance(number, torch.SymInt):
+    """Or a float that is computed from sizes."""
+    if not isinstance(number, (torch.SymInt, torch.SymFloat)):
         return number
     expression = number.node.expr
-    return int(expression) if expression.is_number else expression
+    return number.node.pytype(expression) if expression.is_number else expression
 
 
 def example_of(number: Any) -> int:
@@ -53,18 +54,23 @@ def example_of(number: Any) -> int:
 
 
 _INFIX = {"Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "FloorDiv": "//", "CleanDiv": "//"}
-_INFIX |= {"Mod": "%", "PythonMod": "%"}
+_INFIX |= {"Mod": "%", "PythonMod": "%", "IntTrueDiv": "/", "FloatTrueDiv": "/", "FloatPow": "**"}
+_CALLS = {"ToFloat": "(1.0 * {})", "OpaqueUnaryFn_sqrt": "sqrt({})"}
 
 
 def size_text(size: Size) -> str:
     """As an operand, so in parentheses if need be."""
     if isinstance(size, (int, sympy.Integer)):
         return str(size) if size >= 0 else f"({size})"
+    if isinstance(size, sympy.Float):
+        return f"({float(size)})"
     if isinstance(size, sympy.Symbol):
         return str(size).upper()
     kind, operands = type(size).__name__, [size_text(each) for each in size.args]
     if kind in _INFIX:
         return "(" + f" {_INFIX[kind]} ".join(operands) + ")"
+    if kind in _CALLS:
+        return _CALLS[kind].format(*operands)
     if kind in ("Max", "Min"):
         return (
             "".join(f"{kind.lower()}({each}, " for each in operands[:-1])

@@ -214,6 +214,16 @@ def test_a_size_may_outgrow_its_bound():
         assert_same(ours(x), function(x), [x])
 
 
+def test_floats_that_are_computed_from_sizes():
+    theirs = nn.BatchNorm1d(3).double()
+    ours = copy.deepcopy(theirs)
+    function = compiled(lambda x: ours(x) * len(x) ** -0.5)
+    for length in (4, 6, 7):
+        x = leaf(length, 3)
+        assert_same(function(x), theirs(x) * length**-0.5, [x])
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
 def test_autocast(tmp_path):
     module, x = Block(), leaf(2, 8, 32, dtype=torch.float32)
     with torch.autocast("cpu"):
@@ -281,7 +291,7 @@ def checkpointed(v):
 @pytest.mark.parametrize("function", [dropped_attention, checkpointed])
 def test_the_backward_pass_drops_the_weights_that_the_forward_one_did(function):
     v = torch.eye(64)[None, None].requires_grad_()
-    kept = compiled(function, fallback=function is checkpointed)(v)
+    kept = compiled(function)(v)
     assert 0.2 < (kept == 0).float().mean() < 0.3
     torch.testing.assert_close(torch.autograd.grad(kept, v, v.detach())[0], kept.mT)
 
@@ -297,6 +307,15 @@ def test_dropout_follows_the_seed_and_differs_between_calls():
     torch.testing.assert_close(torch.autograd.grad(a.sum(), x)[0], a)
     torch.manual_seed(0)
     assert torch.equal(function(x)[0], a)
+
+
+def test_checkpointed_dropout_drops_the_same_twice():
+    def function(x):
+        return torch.utils.checkpoint.checkpoint(lambda x: torch.rand_like(x) * x * x, x, use_reentrant=False)
+
+    x = torch.ones(100, requires_grad=True)
+    y = compiled(function, fallback=True)(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
 
 
 def test_distributions():

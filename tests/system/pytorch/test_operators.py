@@ -12,8 +12,8 @@ pytest.importorskip("expecttest")  # which OpInfo imports
 from tests.system.pytorch.operators import try_operator  # noqa: E402
 
 FLOATS = """addmm amax as_strided cat copysign cummax diagonal_scatter div.trunc_rounding flip fmod gather
-    hypot index_put lgamma logsumexp masked_fill max.reduction_with_dim pow roll scatter_reduce.amax
-    slice_scatter sort take topk unfold var_mean native_layer_norm nn.functional.adaptive_avg_pool2d
+    hypot index_add lgamma logsumexp masked_fill max.reduction_with_dim pow roll scatter_reduce.amax
+    slice_scatter sort __getitem__ topk unfold var_mean native_layer_norm nn.functional.adaptive_avg_pool2d
     nn.functional.avg_pool2d nn.functional.batch_norm nn.functional.conv2d nn.functional.conv_transpose1d
     nn.functional.cross_entropy nn.functional.interpolate.bilinear nn.functional.max_pool2d
     nn.functional.pad.constant"""
