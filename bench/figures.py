@@ -39,6 +39,13 @@ PROGRAM_COLUMNS = {"program": False, "us": True, "best peer": False} | dict.from
     ("its us", "speedup", "target", "of copy", "ready, s"), True
 )
 COMPARISON_COLUMNS = {"program": False, "against": False, "time": True, "at most": True}
+SHAPE_SUFFIXES = ("", "_tf32", "_f64")
+CONVOLUTION_PASSES = {
+    "forward": "forward",
+    "transposed": "transposed",
+    "dx": "the image's gradient",
+    "dk": "the filter's gradient",
+}
 DECODING, INT4 = "a decoding step", "the same with int4 weights"
 PROMPT, RESNET = "a prompt of 2,048 tokens", "ResNet-18 at batch 64"
 TRAINING_STEP = "`mlp`: a whole step with AdamW"
@@ -51,9 +58,16 @@ MEMORY_MEANS = (
     "mean is **{speedup:.3f}x** the best peer, and the mean share of the copy rate {share:.0%}.",
 )
 F32_ERRORS = "Products", "the result's norm, is {ours}, and its peer's {peer}. "
+SHAPES_MACHINE = "Products", "with cuBLAS on an {gpu}."
 SHAPE_MEANS = (
     "Products",
-    "mean is **{speedup:.2f}x**. Without the two shapes whose odd rows slow cuBLAS down, it is {even:.2f}x.",
+    "mean in `bf16` is **{speedup:.2f}x**. Without the two shapes whose odd rows slow cuBLAS down, "
+    "it is {even:.2f}x.",
+)
+CONVOLUTION_MEANS = (
+    "Convolutions",
+    "On an {gpu}, the geometric mean of all is **{speedup:.2f}x** and their median {median:.2f}x; "
+    "the lowest is `{name}`, at {lowest:.2f}x.",
 )
 EARLY_DECODING = "Attention", "takes {long:.1f} us in a cache of 32,768, and {short:.1f} us in one of 512."
 SWEEP_MACHINE = "Attention", "against cuDNN, on an {gpu} with `--tune {tune}`,"
@@ -204,18 +218,45 @@ def product_name(shape: str) -> str:
 
 
 def write_shapes(page: Page, report: Record) -> None:
+    """The three types share a table, and so must be of one run."""
     rows = {
-        row["shape"]: report["cases"][product_name(row["shape"])] for row in page.table("Products", "shape")
+        row["shape"]: [report["cases"][product_name(row["shape"]) + suffix] for suffix in SHAPE_SUFFIXES]
+        for row in page.table("Products", "shape")
     }
-    page.set_table(
-        "Products",
-        "shape",
-        [[shape, f"{row['us']:,.1f}", times(speedup(row))] for shape, row in rows.items()],
-    )
+    lines = [
+        [shape, f"{types[0]['us']:,.1f}", *(times(speedup(row)) for row in types)]
+        for shape, types in rows.items()
+    ]
+    page.set_table("Products", "shape", lines)
+    page.set_sentence(*SHAPES_MACHINE, gpu=card(report))
+    narrow = [types[0] for types in rows.values()]
     page.set_sentence(
         *SHAPE_MEANS,
-        speedup=statistics.geometric_mean(map(speedup, rows.values())),
-        even=statistics.geometric_mean(speedup(row) for row in rows.values() if row["sizes"]["K"] % 2 == 0),
+        speedup=statistics.geometric_mean(map(speedup, narrow)),
+        even=statistics.geometric_mean(speedup(row) for row in narrow if row["sizes"]["K"] % 2 == 0),
+    )
+
+
+def write_convolutions(page: Page, report: Record) -> None:
+    gains = {name: speedup(report["cases"][name]) for name in report["topics"]["convolutions"]}
+
+    def cell(direction: str, dtype: str) -> str:
+        own = [gain for name, gain in gains.items() if name.startswith(f"conv_{direction}_{dtype}_")]
+        return f"{statistics.geometric_mean(own):.2f}, {min(own):.2f}"
+
+    lines = [
+        [label, *(cell(direction, dtype) for dtype in ("bf16", "f32", "tf32"))]
+        for direction, label in CONVOLUTION_PASSES.items()
+    ]
+    page.set_table("Convolutions", "pass", lines)
+    slowest = min(gains, key=gains.__getitem__)
+    page.set_sentence(
+        *CONVOLUTION_MEANS,
+        gpu=card(report),
+        speedup=statistics.geometric_mean(gains.values()),
+        median=statistics.median(gains.values()),
+        name=slowest,
+        lowest=gains[slowest],
     )
 
 
@@ -298,12 +339,16 @@ OF_THE_PAGES_CARD: dict[str, Writer] = {
     "attentions": functools.partial(write_workloads, "Attention"),
     "gradients": write_gradients,
     "rows": write_row_lengths,
-    "shapes": write_shapes,
+}
+OF_ANY_CARD: dict[str, Writer] = {
+    "forward": write_forward,
+    "convolutions": write_convolutions,
+    **{f"shapes{suffix}": write_shapes for suffix in SHAPE_SUFFIXES},
 }
 
 
 def write_cases(page: Page, report: Record) -> None:
-    writers = OF_THE_PAGES_CARD | {"forward": write_forward}
+    writers = OF_THE_PAGES_CARD | OF_ANY_CARD
     for topic, names in report["topics"].items():
         left_out = [label for name in names for label in report["cases"][name]["peers_left_out"]]
         if topic in OF_THE_PAGES_CARD and (report["tune"] != "quick" or "compile" in left_out):

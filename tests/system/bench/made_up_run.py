@@ -65,7 +65,16 @@ def products():
     for shape in (line["shape"] for line in PAGE.table("Products", "shape")):
         k = int(re.findall(r"\d+", shape)[-1])
         peers = {"cublas": 1234.56 * (3 if k % 2 else 0.5)}
-        yield figures.product_name(shape), row("shapes", 1234.56, peers, sizes={"K": k})
+        for slowdown, suffix in enumerate(figures.SHAPE_SUFFIXES, 1):
+            own = row(f"shapes{suffix}", 1234.56 * slowdown, peers, sizes={"K": k})
+            yield figures.product_name(shape) + suffix, own
+
+
+def convolutions():
+    kinds = itertools.product(figures.CONVOLUTION_PASSES, ("bf16", "f32", "tf32"), (1, 4))
+    for direction, dtype, gain in kinds:
+        peers = {"cudnn": 100.0 * gain * (0.5 if (direction, dtype) == ("dk", "f32") else 1)}
+        yield f"conv_{direction}_{dtype}_{gain}", row("convolutions", 100.0, peers)
 
 
 def attentions():
@@ -85,7 +94,7 @@ def programs():
 
 
 def cases():
-    rows = dict(itertools.chain(workloads(), gradients(), products(), attentions(), programs()))
+    rows = dict(itertools.chain(workloads(), gradients(), products(), convolutions(), attentions(), programs()))
     return report.assemble(
         MACHINE | {"jobs": 1}, "quick", {name: each["topic"] for name, each in rows.items()}, rows
     )

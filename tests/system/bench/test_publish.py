@@ -78,7 +78,9 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         "**1.811x** the best peer, and the mean share of the copy rate 47%.",
         "| layer norm, `bf16` | 50% | 50% | 50% | 50% | 50% |",
         "is 3.1e-7, and its peer's 2.7e-6.",
-        "| 64 of 512 x 512 x 512 nn | 1,234.6 | 0.50x |",
+        "| 64 of 512 x 512 x 512 nn | 1,234.6 | 0.50x | 0.25x | 0.17x |",
+        "| the filter's gradient | 2.00, 1.00 | 1.00, 0.50 | 2.00, 1.00 |",
+        "**1.89x** and their median 1.50x; the lowest is `conv_dk_f32_1`, at 0.50x.",
         "**0.58x**. Without the two shapes whose odd rows slow cuBLAS down, it is 0.50x.",
         "takes 12.3 us in a cache of 32,768, and 11.1 us",
         f"on an {made_up_run.MACHINE['gpu'].removeprefix('NVIDIA ')} with `--tune quick`",
@@ -139,7 +141,8 @@ def test_another_card_is_drawn_but_not_published(top):
 
 def test_the_tables_with_no_report_stay(top):
     (top / "build/latency.json").unlink()
-    edit(top / "build/bench.json", lambda report: report["topics"].pop("shapes"))
+    for topic in ("shapes", "shapes_tf32", "shapes_f64"):
+        edit(top / "build/bench.json", lambda report, topic=topic: report["topics"].pop(topic))
     assert "latency.json    not there" in call(top, "publish.py").stdout
     before, after = (texts[1].splitlines() for texts in (published(TOP), published(top)))
     assert [line for line in after if " x " in line] == [line for line in before if " x " in line]
