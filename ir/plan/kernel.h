@@ -40,6 +40,7 @@ typedef struct {
 // A reduction, a scan or a ranking along the row.
 typedef struct {
   tx_stage *stage;
+  const tx_expr *point; // the stage's indices, in those that the kernel was built with
   tx_expr term;
   tx_expr length; // of a segmented reduction, the columns that count in a row; otherwise NULL
   tx_expr nth;    // of a ranked stage that has one

@@ -82,6 +82,7 @@ static tx_expr add_reduction(builder *builder, tx_stage *stage, tx_expr term) {
     if (earlier->term == term && tx_is_plain_sum(earlier->stage) && tx_is_plain_sum(stage))
       return earlier->result;
   tx_reduction reduction = {.stage = stage,
+                            .point = builder->current->point,
                             .term = term,
                             .length = translate(builder, stage->length),
                             .nth = translate(builder, stage->nth),

@@ -174,7 +174,8 @@ static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *cand
         params.unroll > 1 && words > 0 && 2 * words <= HELD_WORDS && 2 * rounds <= loop->bound->range.high;
     for (int ahead = 0; ahead <= may_load_ahead; ahead++) {
       params.loads_ahead = ahead;
-      TX_ADD_CANDIDATE(candidates, params, cost + log2(count_cycles(analysis, params, warps)) + size * weigh_code(loop));
+      TX_ADD_CANDIDATE(candidates, params,
+                       cost + log2(count_cycles(analysis, params, warps)) + size * weigh_code(loop));
     }
   }
 }

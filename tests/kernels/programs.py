@@ -613,6 +613,13 @@ PROGRAMS["direct"] = (
       (x[b, 2 * h + r - 1, w + 2 * s - 2, o // 2 * 2 + c] ?? 0) * g[o, r, s, c])""",
     ["B=4 H=16 W=16 C=16", "B=5 H=19 W=17 C=10 E=f32"],
 )
+# With odd sides, the last outputs are in no window.
+PROGRAMS["direct_pooled"] = (
+    """type E = bf16; size P = 2; input x: E[B, C, H, W]; input k: E[O, C, 3, 3]; input bias: f32[O]
+    z[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s]) + bias[o]
+    output y[b, o, h < H // P, w < W // P] = max[r < P, s < P](tanh(z[b, o, P * h + r, P * w + s]))""",
+    ["B=2 H=32 W=32 C=8 O=16", "B=3 H=31 W=41 C=3 O=10 E=f32", "B=3 H=32 W=34 C=3 O=7 E=f32 P=3"],
+)
 
 # The simulated GPU splits a reduction over 128 rows or more, and an H100 one over 4,224 or more.
 PROGRAMS["row_split"] = (

@@ -120,7 +120,18 @@ class Convolution:
         element = self.order("b", "o", [axis.place for axis in self.axes])
         biased = f"""input bias: f32[{self.groups * self.filters}]
     output y[{element}] = relu(z[{element}] + bias[o])"""
-        return self.chance.choice(("output y = z", biased))
+        return self.chance.choice(("output y = z", biased, self.pooled(biased.replace("output y", "a"))))
+
+    def pooled(self, activation):
+        """Some windows overlap, some leave gaps, and some leave out the last outputs."""
+        windows = [min(self.chance.choice((1, 2, 2, 2, 3, 4)), n) for n in self.outputs]
+        strides = [self.chance.choice((window,) * 6 + (2,)) for window in windows]
+        spans = list(zip(self.axes, ["N", *self.outputs[1:]], windows, strides, strict=True))
+        result = self.order("b", "o", [f"{a.place} < ({n} - {w}) // {s} + 1" for a, n, w, s in spans])
+        taps = ", ".join(f"{a.tap} < {w}" for a, _, w, _ in spans)
+        element = self.order("b", "o", [f"{s} * {a.place} + {a.tap}" for a, _, _, s in spans])
+        return f"""{activation}
+    output y[{result}] = {self.chance.choice(("max", "mean"))}[{taps}](a[{element}])"""
 
     def text(self):
         role = self.chance.choice(("input", "weights"))

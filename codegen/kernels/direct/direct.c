@@ -16,15 +16,18 @@ void tx_locate_in_box(const tx_direct_writer *writer, unsigned indices, tx_expr 
 
 // ---- The tile
 
+static tx_expr extent_along(const tx_direct_writer *writer, int index) {
+  return tx_direct_extent(writer->emitter->graph, writer->emitter->kernel, index);
+}
+
 tx_expr tx_count_direct_tiles(const tx_direct_writer *writer, int index) {
-  return tx_quotient_up(writer->emitter->graph, tx_extent(writer->sum->domain[index]),
-                        writer->params->sizes[index]);
+  return tx_quotient_up(writer->emitter->graph, extent_along(writer, index), writer->params->sizes[index]);
 }
 
 // A last tile that would reach beyond the extent is moved back, so that no load needs a test for that.
 void tx_place_direct_tile(tx_direct_writer *writer, int index, tx_expr *rest) {
   tx_graph *graph = writer->emitter->graph;
-  int64_t size = writer->params->sizes[index], extent = tx_extent(writer->sum->domain[index])->range.high,
+  int64_t size = writer->params->sizes[index], extent = extent_along(writer, index)->range.high,
           unit = tx_common_divisor(size, extent);
   tx_expr count = tx_binary(graph, TX_OP_MAX, tx_count_direct_tiles(writer, index), tx_integer(graph, 1)),
           tile = tx_define_index(writer->emitter, "along", tx_binary(graph, TX_OP_MODULO, *rest, count));
@@ -182,41 +185,76 @@ tx_expr tx_open_rounds(const tx_direct_writer *writer, tx_expr count) {
 
 // ---- The stores
 
-// The outputs that are neighbours in memory, start on a multiple of their number and belong to one tile.
-static int count_lanes(const tx_direct_writer *writer) {
+// The same tile, counted in the pool's windows.
+static tx_direct_writer in_windows(const tx_direct_writer *writer, const tx_pool *pool) {
+  tx_graph *graph = writer->emitter->graph;
+  tx_direct_params *params = tx_duplicate(graph->context, writer->params, 1, sizeof *params);
+  tx_direct_writer windows = *writer;
+  windows.params = params;
+  for (int k = 0; k < writer->sum->rank; k++) {
+    params->sizes[k] /= pool->window[k];
+    windows.origin[k] = tx_quotient(graph, writer->origin[k], pool->window[k]);
+    windows.own[k] = tx_quotient(graph, writer->own[k], pool->window[k]);
+  }
+  return windows;
+}
+
+// The results that are neighbours in memory, start on a multiple of their number and belong to one tile.
+static int count_lanes(const tx_direct_writer *windows, const tx_pool *pool) {
   int64_t run = 1;
-  for (int k = writer->sum->rank - 1; k >= 0; k--) {
-    tx_expr extent = tx_extent(writer->sum->domain[k]);
-    run *= tx_common_divisor(writer->params->sizes[k], tx_known_divisor(extent));
-    if (!tx_equals(extent, writer->params->sizes[k]))
+  for (int k = windows->sum->rank - 1; k >= 0; k--) {
+    tx_expr extent = tx_extent(pool->indices[k]);
+    run *= tx_common_divisor(windows->params->sizes[k], tx_known_divisor(extent));
+    if (!tx_equals(extent, windows->params->sizes[k]))
       break;
   }
   return (int)tx_common_divisor(run, TX_VECTOR_BYTES / 2);
 }
 
+// Declares an array of the sums at one place of each window, and gives its name.
+static const char *pick_sums(const tx_direct_writer *writer, const tx_pool *pool, const char *sums,
+                             const int *place) {
+  tx_emitter *emitter = writer->emitter;
+  tx_writer text = {.context = emitter->context};
+  for (int output = 0, picked = 0; output < tx_direct_points(writer->params, tx_output_indices(writer->sum));
+       output++) {
+    bool is_there = true;
+    for (int k = writer->sum->rank - 1, rest = output; k >= 0; rest /= writer->params->sizes[k--])
+      is_there &= rest % pool->window[k] == place[k];
+    if (is_there)
+      tx_write(&text, "%s%s[%d]", picked++ ? ", " : "", sums, output);
+  }
+  const char *name = tx_unique_name(emitter, "pooled");
+  TX_LINE(emitter, "const %s %s[] = {%s};", tx_cuda_type(writer->sum->body->type), name, tx_written(&text));
+  return name;
+}
+
 void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
+  const tx_pool *pool = &((const tx_direct *)emitter->kernel->lowered)->pool;
+  tx_direct_writer windows = in_windows(writer, pool);
   unsigned indices = tx_output_indices(writer->sum);
-  int lanes = count_lanes(writer), rank = writer->sum->rank,
-      outputs = tx_direct_points(writer->params, indices);
-  tx_fragment fragment = tx_new_fragment(emitter, outputs / lanes, lanes);
-  tx_expr first = tx_times(graph, fragment.step, lanes), output = tx_add(graph, first, fragment.lane),
+  int lanes = count_lanes(&windows, pool), rank = writer->sum->rank;
+  tx_fragment fragment = tx_new_fragment(emitter, tx_direct_points(windows.params, indices) / lanes, lanes);
+  tx_expr first = tx_times(graph, fragment.step, lanes), window = tx_add(graph, first, fragment.lane),
           point[TX_MAX_RANK] = {0};
-  tx_locate_in_box(writer, indices, first, point);
+  tx_locate_in_box(&windows, indices, first, point);
   for (int k = 0; k < rank; k++)
     fragment.valid =
-        tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
-  tx_locate_in_box(writer, indices, output, point);
+        tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, windows.own[k], point[k]));
+  tx_locate_in_box(&windows, indices, window, point);
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
-  tx_expr result = kernel->reductions.items[0].result;
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    const char *array = kernel->is_multi_output ? pick_sums(writer, pool, sums, pool->places[k]) : sums;
+    tx_name_as(emitter, kernel->reductions.items[k].result,
+               tx_format(emitter->context, "%s[%s * %d + %s]", array,
+                         tx_loop_of(fragment.step) ? "step" : "0", lanes, tx_lane_text(&fragment)),
+               tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
+  }
   kernel->reductions.count = 0;
-  tx_kernel_substitute(graph, kernel, writer->sum->domain, point, rank);
+  tx_kernel_substitute(graph, kernel, pool->indices, point, rank);
   emitter->kernel = kernel;
-  const char *place = outputs > lanes ? "step" : "0";
-  tx_name_as(emitter, result,
-             tx_format(emitter->context, "%s[%s * %d + %s]", sums, place, lanes, lanes > 1 ? "lane" : "0"),
-             tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_emit_stores(emitter, &fragment, -1);
 }
 
@@ -239,8 +277,9 @@ static void emit_by_threads(tx_direct_writer *writer) {
 
 static void emit(tx_emitter *emitter) {
   tx_direct_writer writer = {emitter, emitter->params, .sum = tx_direct_sum(emitter->kernel)};
-  if (emitter->kernel->lowered)
-    tx_emit_direct_by_warps(&writer, emitter->kernel->lowered);
+  const tx_direct *direct = emitter->kernel->lowered;
+  if (direct->product)
+    tx_emit_direct_by_warps(&writer, direct->product);
   else
     emit_by_threads(&writer);
 }
@@ -248,6 +287,7 @@ static void emit(tx_emitter *emitter) {
 const tx_template tx_direct_template = {
     .name = "direct",
     .reason = "it is a convolution that large tiles would not suit",
+    .takes_multi_output = true,
     .estimate = tx_estimate_direct,
     .lower = tx_lower_direct,
     .list_schedules = tx_list_direct,

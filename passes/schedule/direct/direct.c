@@ -19,13 +19,24 @@ enum {
 // show it.
 enum { LATENCY = 2000 };
 
+// The smallest tile is one window, which must neither cut through a guard's test nor be halved among lanes.
+static bool has_tiles(const tx_stage *sum, const tx_pool *pool) {
+  tx_warp_product product;
+  unsigned apart = tx_guard_of(sum) ? tx_guard_of(sum)->indices & tx_output_indices(sum) : 0;
+  if (sum->by_warps && tx_find_warp_product(sum, &product))
+    apart |= product.columns;
+  return tx_window_points(pool, apart) == 1;
+}
+
 // The term is emitted from the stage, so all that it reads must be in memory.
 double tx_estimate_direct(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
-  if (!analysis->reduces || kernel->reductions.count > 1 || kernel->stores_in_passes)
+  if (!analysis->reduces || kernel->stores_in_passes)
     return INFINITY;
   const tx_stage *sum = tx_direct_sum(kernel);
-  if (!sum->is_direct || sum->body->contents & TX_HAS_CHECK)
+  tx_pool pool;
+  if (!sum->is_direct || sum->body->contents & TX_HAS_CHECK ||
+      !tx_find_pool(analysis->graph, kernel, &pool) || !has_tiles(sum, &pool))
     return INFINITY;
   tx_stages inputs = tx_stage_inputs(analysis->graph, sum);
   TX_EACH (input, inputs)
@@ -53,12 +64,15 @@ bool tx_find_warp_product(const tx_stage *sum, tx_warp_product *product) {
 
 void tx_lower_direct(const tx_access_analysis *analysis, tx_kernel *kernel) {
   const tx_stage *sum = tx_direct_sum(kernel);
+  tx_direct *direct = TX_NEW(analysis->graph->context, tx_direct);
+  kernel->lowered = direct;
+  tx_find_pool(analysis->graph, kernel, &direct->pool);
   tx_kernel_substitute(analysis->graph, kernel, &kernel->row,
-                       (tx_expr[]){tx_position(analysis->graph, sum->domain, sum->rank)}, 1);
+                       (tx_expr[]){tx_position(analysis->graph, direct->pool.indices, sum->rank)}, 1);
   tx_warp_product product;
   if (!sum->by_warps || !tx_find_warp_product(sum, &product))
     return;
-  kernel->lowered = tx_duplicate(analysis->graph->context, &product, 1, sizeof product);
+  direct->product = tx_duplicate(analysis->graph->context, &product, 1, sizeof product);
   kernel->tensor_flops = tx_stage_points(sum) * tx_live_share(sum) * tx_tensor_weight(product.type);
 }
 
@@ -90,7 +104,8 @@ static bool suits_guard(const tx_tile_search *search) {
 
 // 0 if it needs too many registers, unless no tile could be smaller.
 static int count_blocks_per_sm(const tx_tile_search *search, double registers) {
-  int blocks = MOST_BLOCKS, least = search->product ? 2 : 1;
+  int blocks = MOST_BLOCKS,
+      least = (search->product ? 2 : 1) * tx_window_points(search->pool, tx_output_indices(search->sum));
   while (blocks > 0 && registers > TX_MIN(TX_REGISTERS_PER_SM / THREADS / blocks, MOST_REGISTERS))
     blocks--;
   return blocks == 0 && tx_direct_points(&search->params, tx_all_indices(search->sum)) == least ? 1 : blocks;
@@ -110,10 +125,14 @@ static double time_under(const tx_tile_search *search, tx_tile_cost cost) {
 
 // The last tile may overlap the one before it, but a round must not.
 static bool try_size(tx_tile_search *search, int index, int size) {
-  tx_expr extent = tx_extent(search->sum->domain[index]);
-  int64_t most = TX_MAX(extent->range.high, 1);
-  bool is_round = (size & (size - 1)) == 0, divides = most % size == 0;
+  tx_expr extent = tx_direct_extent(search->analysis->graph, search->analysis->kernel, index);
+  int window = index < search->sum->rank ? search->pool->window[index] : 1;
+  int64_t most = TX_MAX(extent->range.high / window, 1);
   search->params.sizes[index] = size;
+  if (size % window != 0)
+    return false;
+  size /= window;
+  bool is_round = (size & (size - 1)) == 0, divides = most % size == 0;
   search->tiles[index] = tx_divide_up(most, size);
   return size == 1 || (tx_is_constant(extent) && size <= most &&
                        (divides ? is_round || size == most || size == 12 || size % 2
@@ -168,7 +187,8 @@ static bool is_worth_tiling(const tx_tile_search *search, int index) {
 // Each tile is listed with its best round, unless it is far behind.
 static void choose_tiles(tx_tile_search *search, tx_candidates *candidates, int index, int room) {
   if (index >= 0) {
-    for (int size = is_worth_tiling(search, index) ? TX_MIN(room, LONGEST_SIDE) : 1; size >= 1; size--)
+    int longest = is_worth_tiling(search, index) ? LONGEST_SIDE : search->pool->window[index];
+    for (int size = TX_MIN(room, longest); size >= 1; size--)
       if (try_size(search, index, size))
         choose_tiles(search, candidates, index - 1, room / size);
     return;
@@ -196,9 +216,11 @@ static void add_reads(tx_tile_search *search, tx_expr value) {
 void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_graph *graph = analysis->graph;
   const tx_stage *sum = tx_direct_sum(analysis->kernel);
+  const tx_direct *direct = analysis->kernel->lowered;
   tx_tile_search search = {analysis,
                            sum,
-                           analysis->kernel->lowered,
+                           direct->product,
+                           &direct->pool,
                            .words = tx_type_bytes(sum->body->type) / 4,
                            .params.threads = THREADS,
                            .least_of_all = INFINITY};
@@ -224,7 +246,9 @@ tx_schedule tx_describe_direct(tx_writer *text, const tx_kernel *kernel, const v
   tx_write(text, "threads %d", direct->threads);
   write_sizes(text, "thread tile", direct->sizes, sum->rank);
   write_sizes(text, "unroll", direct->sizes + sum->rank, sum->depth - sum->rank);
-  if (kernel->lowered)
+  if (kernel->is_multi_output)
+    tx_write(text, ", pooled");
+  if (((const tx_direct *)kernel->lowered)->product)
     tx_write(text, ", mma along %d", direct->depth - sum->rank);
   return tx_describe_launch(
       text, kernel, (tx_schedule){.threads = direct->threads, .blocks_per_sm = direct->blocks_per_sm});

@@ -7,7 +7,7 @@
 // terms.
 #pragma once
 
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/direct/pool.h"
 
 typedef struct {
   // Along each of the sum's indices: a tile's outputs, or a round's terms, which divide the extent.
@@ -18,12 +18,17 @@ typedef struct {
 
 enum { TX_ROW_LANES = 8, TX_COLUMN_LANES = 4, TX_DEPTH_LANES = 4 };
 
-// A kernel that multiplies by warps has this for `lowered`.
 typedef struct {
   tx_dtype type;          // that the operands are rounded to, of which f32 stands for TF32
   tx_expr operands[2];    // of the rows, and of the columns
   unsigned rows, columns; // the output indices that only the one or the other has, as bits
 } tx_warp_product;
+
+// A kernel's `lowered`. Its stores are over the pool's indices.
+typedef struct {
+  const tx_warp_product *product; // NULL unless it multiplies by warps
+  tx_pool pool;
+} tx_direct;
 
 // False if the sum's term is no such product.
 bool tx_find_warp_product(const tx_stage *sum, tx_warp_product *product);
@@ -41,9 +46,16 @@ static inline int tx_halved_index(const tx_warp_product *product, const tx_direc
   return halved;
 }
 
-// The lowered kernel's stores are over its output indices.
 static inline const tx_stage *tx_direct_sum(const tx_kernel *kernel) {
   return kernel->reductions.items[0].stage;
+}
+
+// Of one of the sum's indices. Outputs that are in no window are not computed.
+static inline tx_expr tx_direct_extent(tx_graph *graph, const tx_kernel *kernel, int index) {
+  const tx_pool *pool = &((const tx_direct *)kernel->lowered)->pool;
+  const tx_stage *sum = tx_direct_sum(kernel);
+  return index < sum->rank ? tx_times(graph, tx_extent(pool->indices[index]), pool->window[index])
+                           : tx_extent(sum->domain[index]);
 }
 
 static inline int tx_direct_points(const tx_direct_params *params, unsigned indices) {

@@ -23,7 +23,8 @@ static double cost_of_stores(const tx_tile_search *search, const tx_lane_layout 
   for (int k = 0; k < lanes->count; k++)
     is_parted &= lanes->indices[k] != last;
   return (is_parted ? TX_PARTED_LINE_COST : TX_STORED_LINE_COST) *
-         tx_count_box_traffic(&search->store, search->params.sizes, search->tiles, lanes).lines;
+         tx_count_box_traffic(&search->store, search->params.sizes, search->tiles, lanes).lines /
+         tx_window_points(search->pool, tx_output_indices(search->sum));
 }
 
 static double count_registers(const tx_strided_access *read, tx_box_traffic traffic) {

@@ -18,8 +18,9 @@ typedef struct {
   const tx_access_analysis *analysis;
   const tx_stage *sum;
   const tx_warp_product *product; // or NULL
-  tx_strided_accesses reads;      // with a product, those of its rows' operand come first,
-  int row_reads;                  // and are so many
+  const tx_pool *pool;
+  tx_strided_accesses reads; // with a product, those of its rows' operand come first,
+  int row_reads;             // and are so many
   tx_strided_access store;
   tx_exprs tests; // the guard's conjuncts
   int words;      // of an accumulator

@@ -94,7 +94,9 @@ def programs():
 
 
 def cases():
-    rows = dict(itertools.chain(workloads(), gradients(), products(), convolutions(), attentions(), programs()))
+    rows = dict(
+        itertools.chain(workloads(), gradients(), products(), convolutions(), attentions(), programs())
+    )
     return report.assemble(
         MACHINE | {"jobs": 1}, "quick", {name: each["topic"] for name, each in rows.items()}, rows
     )

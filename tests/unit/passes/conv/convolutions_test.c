@@ -42,6 +42,20 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
                        texts[k]);
 }
 
+Test(convolutions, a_direct_one_stores_only_what_is_pooled) {
+  static const char *const pools[] = {
+      "h < 31, w < 31] = max[r < 2, s < 2](relu(z[b, o, 2 * h + r, 2 * w + s]))",
+      "h < 21, w < 21] = mean[r < 3, s < 3](z[b, o, 3 * h + r, 3 * w + s])",
+      "h < 15, w < 15] = max[r < 4, s < 4](z[b, o, 4 * h + r, 4 * w + s])"};
+  for (int k = 0; k < TX_COUNT(pools); k++)
+    only_kernel(tx_format(&test_context,
+                          "input x: f32[64, 8, 65, 65]; weights k: f32[16, 8, 3, 3]\n"
+                          "z[b, o, h < 63, w < 63] = sum[c, r, s](x[b, c, h + r, w + s] * k[o, c, r, s])\n"
+                          "output y[b, o, %s",
+                          pools[k]),
+                "direct");
+}
+
 Test(convolutions, the_image_gradient_of_a_transposed_one_is_a_strided_one) {
   const char *text = IMAGE "input k: f16[64, 5, 64]; input dy: f16[8, 1024, 64]; " GATHER
                            "; output dx = grad(sum[...](y[...] * dy[...]), x)";
