@@ -4,7 +4,8 @@
 // A larger window would leave a thread registers for too few filters.
 enum { LARGEST_WINDOW = 16 };
 
-// Along one index, the reductions must lie at fixed distances, from 0 up.
+// Along one index, the reductions must lie at fixed distances. A window over all of it would join partial
+// sums, which were split in order to have more threads.
 static bool measure_window(tx_graph *graph, const tx_kernel *kernel, int index, tx_pool *pool) {
   const tx_reduction *reductions = kernel->reductions.items;
   int64_t least = 0, most = 0;
@@ -23,7 +24,7 @@ static bool measure_window(tx_graph *graph, const tx_kernel *kernel, int index, 
   tx_expr extent = reductions->stage->shape[index];
   pool->window[index] = (int)(most - least + 1);
   pool->indices[index] = tx_index(graph, index, tx_quotient(graph, extent, pool->window[index]));
-  return most == least || tx_is_constant(extent);
+  return most == least || (tx_is_constant(extent) && pool->window[index] < extent->value.integer);
 }
 
 static bool are_rows_windows(tx_graph *graph, const tx_kernel *kernel, const tx_pool *pool) {
