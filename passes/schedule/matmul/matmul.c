@@ -197,12 +197,16 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   const tx_product_form *form = matmul->forms;
   tx_tile_params *tile = &params.tile;
   int64_t row_tiles = count_row_tiles(form, tile->rows);
-  if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < 2) ||
+  if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < params.cluster) ||
       !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
                  (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
+  // A persistent grid of wider clusters would not all be resident, so they are for one wave.
+  if (params.cluster > 2 && tiles > params.cluster * tx_count_resident_clusters(&analysis->variant->target,
+                                                                                params.cluster, tile->warps))
+    return;
   // On an H200, a split over several axes took a fifth longer in a cluster.
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, INT_MAX)

@@ -53,18 +53,17 @@ static bool lay_out_mail(const tx_target *target, const tx_matmul *matmul, tx_ma
 }
 
 // A cluster must lie within one group of SMs. Of an H100's eight groups, one may be smaller than the others.
-// This counts the clusters that need share no tensor core.
-static int count_resident_clusters(const tx_target *target, const tx_tile_params *tile) {
-  int groups = target->multiprocessors / GROUP_SMS, blocks = TX_MAX(TX_SM_TENSOR_CORES / tile->warps, 1);
-  if (tile->splits == 2 || groups == 0)
-    return target->multiprocessors * blocks / tile->splits;
-  return (groups - 1) * (GROUP_SMS * blocks / tile->splits) + SMALLEST_GROUP_SMS * blocks / tile->splits;
+int tx_count_resident_clusters(const tx_target *target, int size, int warps) {
+  int groups = target->multiprocessors / GROUP_SMS, blocks = TX_MAX(TX_SM_TENSOR_CORES / warps, 1);
+  if (size <= 2 || groups == 0)
+    return target->multiprocessors * blocks / size;
+  return (groups - 1) * (GROUP_SMS * blocks / size) + SMALLEST_GROUP_SMS * blocks / size;
 }
 
 static bool can_mail(const tx_access_analysis *analysis, tx_matmul_params *params, double tiles) {
   const tx_target *target = &analysis->variant->target;
   return tx_target_can(target, TX_CAN_CLUSTERS) && params->cluster == 1 && !params->whole_waves &&
-         tiles <= count_resident_clusters(target, &params->tile) &&
+         tiles <= tx_count_resident_clusters(target, params->tile.splits, params->tile.warps) &&
          lay_out_mail(target, analysis->kernel->lowered, params);
 }
 

@@ -11,7 +11,8 @@ enum {
   MOST_IN_PING_PONG = 192,
   MOST_WITH_FRAGMENTS = 192 // registers for accumulators of both levels, and for a converted A
 };
-enum { TRIMMED_ROWS = 128, TRIMMED_UNIT = 16 /* columns */ };
+// Each block of a cluster loads a multiple of eight of B's columns.
+enum { TRIMMED_UNIT = 16, WIDE_CLUSTER = 4, WIDELY_SHARED_UNIT = 8 * WIDE_CLUSTER };
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
 enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
@@ -136,6 +137,13 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   return accumulators <= MOST_ACCUMULATORS && !splits_a_square && !(is_ping_pong && params->tile.rows > 64);
 }
 
+// A row that straddles two cache lines takes twice as long to load, so more blocks share such a B.
+static bool may_share_widely(const tx_access_analysis *analysis) {
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
+  return tx_straddles_lines(&form->b) && tx_is_half(tx_operand_type(form)) && !tx_converts(form) &&
+         !form->groups.index && !form->length && analysis->variant->target.multiprocessors >= WIDE_CLUSTER;
+}
+
 static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
                       tx_consumer_mode mode) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -156,6 +164,9 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
   for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++)
     tx_list_matmul_tile(analysis, candidates, params, mode != TX_OVERLAPPED && !tx_is_trimmed(&params.tile),
                         count_cycles);
+  params.cluster = WIDE_CLUSTER;
+  if (most_blocks > 1 && columns % WIDELY_SHARED_UNIT == 0 && may_share_widely(analysis))
+    tx_list_matmul_tile(analysis, candidates, params, false, count_cycles);
 }
 
 static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -190,18 +201,31 @@ static bool may_trim(const tx_access_analysis *analysis) {
          !tx_accumulates_in_two_levels(form);
 }
 
-// The narrowest tiles that make only one wave, or two.
-static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+// The narrowest tiles that are no more than `most`, if those are no whole subtiles; otherwise 0.
+static int trim_columns(const tx_access_analysis *analysis, int rows, int most, int unit) {
   const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
   int box[TX_MOST_ROW_AXES];
-  double down = tx_count_batches(form) * (double)tx_shape_box(form, TRIMMED_ROWS, box);
-  for (int waves = 1; waves <= 2; waves++) {
-    int64_t across = (int64_t)(waves * analysis->variant->target.multiprocessors / TX_MAX(down, 1)),
-            columns =
-                across ? tx_divide_up(tx_axis_size(form, form->column), across * TRIMMED_UNIT) * TRIMMED_UNIT
-                       : 0;
-    if (columns > TX_SUBTILE_COLUMNS && columns < MOST_COLUMNS && columns % TX_SUBTILE_COLUMNS)
-      list_tile(analysis, candidates, TRIMMED_ROWS, (int)columns, TX_COOPERATIVE);
+  int64_t across =
+              (int64_t)(most / TX_MAX(tx_count_batches(form) * (double)tx_shape_box(form, rows, box), 1)),
+          columns = across ? tx_divide_up(tx_axis_size(form, form->column), across * unit) * unit : 0;
+  return columns > TX_SUBTILE_COLUMNS && columns < MOST_COLUMNS && columns % TX_SUBTILE_COLUMNS ? (int)columns
+                                                                                                : 0;
+}
+
+// For one wave or two, and for one of wide clusters.
+static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_target *target = &analysis->variant->target;
+  int one = trim_columns(analysis, 128, target->multiprocessors, TRIMMED_UNIT),
+      two = trim_columns(analysis, 128, 2 * target->multiprocessors, TRIMMED_UNIT),
+      resident = WIDE_CLUSTER * tx_count_resident_clusters(target, WIDE_CLUSTER, CONSUMERS * tx_wgmma.warps);
+  if (one)
+    list_tile(analysis, candidates, 128, one, TX_COOPERATIVE);
+  if (two)
+    list_tile(analysis, candidates, 128, two, TX_COOPERATIVE);
+  for (int rows = 64; rows <= 128 && may_share_widely(analysis); rows *= 2) {
+    int columns = trim_columns(analysis, rows, resident, WIDELY_SHARED_UNIT);
+    if (columns && (rows == 64 || (columns != one && columns != two)))
+      list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
   }
 }
 
