@@ -4,8 +4,9 @@ All that depends only on the sizes is worked out once, and a tensor is bound aga
 """
 
 import ctypes
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,7 @@ def _slot(x: Value, known: dict[sympy.Symbol, int]) -> _Slot:
     return _Slot(x.name.encode(), x.dtype, shape, dense_strides(shape, x.order), x.order, size, description)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Call:
     """What the calls with the same sizes share."""
 
@@ -53,7 +54,11 @@ class _Call:
     sizes: _Sizes
     inputs: list[_Slot]
     outputs: list[_Slot]
-    scratch_bytes: int | None = None
+
+    @functools.cached_property
+    def variant(self) -> Hashable:
+        """Bounded sizes that round up to the same powers of two have the same kernels."""
+        return self.program, *(size and 1 << (size - 1).bit_length() for size in self.sizes)
 
 
 def _open(source: Source, relations: Sequence[str], sizes: _Sizes, options: Options) -> Handle:
@@ -80,11 +85,10 @@ class Segment:
         self._memory = _library.DEVICE if device.type == "cuda" else _library.HOST
         self._library = _library.load()
         self._lock = threading.Lock()  # autograd has threads of its own
-        self._programs: dict[
-            _Sizes, Handle
-        ] = {}  # by bounds or sizes. A CUDA graph may hold any, so all stay.
+        self._programs: dict[_Sizes, Handle] = {}  # a CUDA graph may hold any, so all stay
         self._bounds: _Sizes | None = (0,) * len(sizes)
         self._calls: dict[_Sizes, _Call] = {}
+        self._scratch_sizes: dict[Hashable, int] = {}
         self._last: _Call | None = None
         self._addresses: list[int | None] = []
         self._stream: torch.cuda.Stream | None = None
@@ -153,25 +157,26 @@ class Segment:
             outputs.append(tensor)
         return outputs
 
-    def _measure_scratch(self, call: _Call, stream: torch.cuda.Stream) -> int:
-        """This compiles and tunes, on a stream of the library's that knows nothing of PyTorch's."""
-        stream.synchronize()
-        size = ctypes.c_size_t()
-        call.program.call("tx_bind_scratch", None, 0)
-        call.program.call("tx_scratch_size", size)
-        return size.value
+    def _scratch_bytes(self, call: _Call, stream: torch.cuda.Stream) -> int:
+        """The first time, this compiles and tunes, on a stream that knows nothing of PyTorch's."""
+        if call.variant not in self._scratch_sizes:
+            stream.synchronize()
+            call.program.call("tx_bind_scratch", None, 0)
+            call.program.call("tx_scratch_size", size := ctypes.c_size_t())
+            self._scratch_sizes[call.variant] = size.value
+        return self._scratch_sizes[call.variant]
 
     def _launch_on_gpu(self, call: _Call) -> None:
         stream = torch.cuda.current_stream(self._device)
-        if call.scratch_bytes is None:
-            call.scratch_bytes = self._measure_scratch(call, stream)
-        if not torch.cuda.is_current_stream_capturing():
+        with torch.cuda.device(self._device):
+            is_captured = torch.cuda.is_current_stream_capturing()
+        if not is_captured:
             call.program.call("tx_poll")
             if self._stream is not None and self._stream != stream:  # runs of a program must not overlap
                 stream.wait_stream(self._stream)
             self._stream = stream
-        scratch = torch.empty(call.scratch_bytes, dtype=torch.uint8, device=self._device)
-        call.program.call("tx_bind_scratch", scratch.data_ptr(), call.scratch_bytes)
+        scratch = torch.empty(self._scratch_bytes(call, stream), dtype=torch.uint8, device=self._device)
+        call.program.call("tx_bind_scratch", scratch.data_ptr(), scratch.nbytes)
         call.program.call("tx_launch", stream.cuda_stream)
 
     def __call__(self, sizes: _Sizes, *inputs: torch.Tensor) -> list[torch.Tensor]:

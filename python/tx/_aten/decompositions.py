@@ -18,7 +18,7 @@ _MORE = """
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d
     upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d affine_grid_generator
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-    elu col2im im2col dist _euclidean_dist round.decimals logaddexp logaddexp2 linalg_vector_norm std std_mean
+    elu col2im im2col dist _euclidean_dist logaddexp logaddexp2 linalg_vector_norm std std_mean
     special_ndtr special_log_ndtr tril_indices triu_indices
     permute_copy narrow_copy view_copy as_strided_copy unbind_copy split_with_sizes_copy
 """

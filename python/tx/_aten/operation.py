@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .listing import Listing, Statement
-from .values import Index, Order, Shape, Spec, Value, bare, indices, size_text
+from .values import Index, Order, Shape, Spec, Value, bare, indices, order_after_reshape, size_text
 
 Element = Callable[[list[Index]], str]
 Rule = Callable[..., Any]  # takes an Operation and the operator's arguments, all in the order of its schema
@@ -93,15 +93,15 @@ class Operation:
         return x if x.order == order else self.define(x.at, x, order, "permuted")
 
     def reshaped(self, x: Value, shape: Shape) -> Value:
+        if x.shape != shape:
+            x = x.reshaped_from or x
         if x.shape == shape:
             return x
-        x = x.reshaped_from or x
-        moved = [k for k in x.order if x.shape[k] != 1]
-        x = x if moved == sorted(moved) else self.arranged(x)
-        if x.shape == shape:
-            return x
-        text = ", ".join([x.name, *(bare(size_text(extent)) for extent in shape)])
-        return replace(self.assign(f"reshape({text})", Spec(x.dtype, shape), role="view"), reshaped_from=x)
+        order = order_after_reshape(x, shape)
+        if order is None:
+            x, order = self.arranged(x), tuple(range(len(shape)))
+        text = ", ".join([x.name, *(bare(size_text(shape[k])) for k in order)])
+        return replace(self.assign(f"reshape({text})", Spec(x.dtype, shape), order, "view"), reshaped_from=x)
 
     def gradients(
         self, forward: Callable[..., Value], operands: Sequence[Value], incoming: Value

@@ -31,21 +31,9 @@ def _same(_op: Operation, x: Value, *_: Any) -> Value:
 
 
 @rule("view.default", "_unsafe_view", "_reshape_alias")
+@rule("unsqueeze", "squeeze.default", "squeeze.dim", "squeeze.dims")
 def _view(op: Operation, x: Value, *_: Any) -> Value:
     return op.reshaped(x, op.result.shape)
-
-
-@rule("squeeze.default", "squeeze.dim", "squeeze.dims", "unsqueeze")
-def _squeeze(op: Operation, x: Value, *_: Any) -> Value:
-    """The other dimensions stay in their order, so that channels stay last."""
-    old, new = ([k for k, extent in enumerate(each.shape) if extent != 1] for each in (x, op.result))
-    stored = iter(new[old.index(k)] for k in x.order if k in old)
-    order = tuple(next(stored) if k in new else k for k in range(op.result.rank))
-    if order == op.result.row_major:
-        return op.reshaped(x, op.result.shape)
-    return op.define(
-        lambda at: x.at([at[new[old.index(k)]] if k in old else "0" for k in range(x.rank)]), order=order
-    )
 
 
 @rule("permute")
@@ -148,7 +136,7 @@ def _concatenate(op: Operation, tensors: list[Value], dimension: int) -> Value:
         places = (replaced(at, k, affine((1, at[k]), offset=-start)) for start in starts)
         return " ?? ".join(x.at(place) for x, place in zip(parts, places, strict=True))
 
-    return op.define(element, order=max(parts, key=lambda x: x.order != x.row_major).order)
+    return op.define(element, order=max(parts, key=lambda x: x.shape[k] != 1).order)
 
 
 @rule("constant_pad_nd")

@@ -1,6 +1,7 @@
 """What a rule works with: sizes, indices, and tensors that have a name in the program."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -250,3 +251,31 @@ class Value(Spec):
         pairs = zip(subscripts, self.shape, strict=True)
         can_miss = not all(isinstance(each, Index) and each.extent == extent for each, extent in pairs)
         return f"({self.at(subscripts)} ?? {fill})" if can_miss else self.at(subscripts)
+
+
+def _runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
+    """The shortest runs of dimensions that have as many elements in both shapes. Those of 1 are in none."""
+    sources, targets = ([k for k, extent in enumerate(shape) if extent != 1] for shape in (old, new))
+    runs = []
+    while sources:
+        ends = itertools.product(range(1, len(sources) + 1), range(1, len(targets) + 1))
+        for m, n in ends:
+            if math.prod(old[k] for k in sources[:m]) == math.prod(new[k] for k in targets[:n]):
+                break
+        else:
+            return None
+        runs.append((sources[:m], targets[:n]))
+        sources, targets = sources[m:], targets[n:]
+    return None if targets else runs
+
+
+def order_after_reshape(x: Value, shape: Shape) -> Order | None:
+    """The one in which no element moves, so that channels stay last; or None."""
+    stored = [k for k in x.order if x.shape[k] != 1]
+    if stored == sorted(stored):
+        return tuple(range(len(shape)))
+    runs = sorted(_runs(x.shape, shape) or [], key=lambda run: stored.index(run[0][0]))
+    if [k for sources, _ in runs for k in sources] != stored:
+        return None
+    moving = (k for _, targets in runs for k in targets)
+    return tuple(k if extent == 1 else next(moving) for k, extent in enumerate(shape))

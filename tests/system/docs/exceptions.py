@@ -22,7 +22,9 @@ NOT_RUN = {
     r"make .*PREFIX=/": "installs outside the test's folder",
     r"hf download ": "downloads a checkpoint; a small random one stands in for it",
     r"examples/(chat|text_to_tokens)\.py": "needs the published tokenizer",
-    r"(python3 )?bench/\w+\.py .*--tiny": None if importlib.util.find_spec("torch") else "needs PyTorch",
+    r"(python3 )?bench/\w+\.py .*--tiny|tcc exported/": (
+        None if importlib.util.find_spec("torch") else "needs PyTorch"
+    ),
     r"make bench|(python3 )?bench/(?!publish)|build/bench/|\S*tcc .*--device cuda": "needs a GPU",
     r"python3 -m tests|(python3 )?tests/|\.ci/|build/(?!tcc |tcc-sim |examples/)": FOR_DEVELOPERS,
     r"make .*\b(BUILD|CC|CFLAGS)=": "builds everything again",
