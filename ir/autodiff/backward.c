@@ -148,6 +148,14 @@ static tx_expr as_operand(tx_graph *graph, const tx_stage *stage, const tx_expr 
       .value;
 }
 
+static bool tests_own_value(tx_graph *graph, const tx_stage *stage, tx_expr condition) {
+  tx_exprs reads = tx_find_nodes(graph, condition, TX_OP_READ);
+  TX_EACH (read, reads)
+    if ((*read)->stage == stage)
+      return true;
+  return false;
+}
+
 static void store_adjoint(const adjoint_builder *builder) {
   tx_graph *graph = builder->backward->graph;
   const tx_stage *stage = builder->stage;
@@ -159,8 +167,9 @@ static void store_adjoint(const adjoint_builder *builder) {
   tx_stage *marks = (scatters ? tx_equals(live, 1) : tx_is_constant(live))
                         ? NULL
                         : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
-  // Where the marks are stored, what their condition reads then need not be.
-  if (marks && live == flow.mask && live->contents & TX_HAS_DATA && !tx_is_constant(flow.value))
+  // Where the marks are stored, what an activation tests then need not be. Any other condition may be a
+  // mask, which ir/mask/ would not recognise under a second name.
+  if (marks && live == flow.mask && !tx_is_constant(flow.value) && tests_own_value(graph, stage, live))
     value = tx_masked(graph, tx_read(graph, marks, adjoint->indices), flow.value);
   if (!tx_is_constant(value) || scatters) {
     tx_stage *total =
