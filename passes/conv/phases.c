@@ -130,6 +130,12 @@ static bool has_filter(tx_graph *graph, const tx_stage *sum, const congruence *f
   return false;
 }
 
+// A factor of zero is not enough, since another may be NaN.
+static bool vanishes_elsewhere(tx_graph *graph, tx_expr term, const congruence *found) {
+  return tx_substitute(graph, term, &found->remainder, (tx_expr[]){tx_integer(graph, 1)}, 1) ==
+         tx_zero(graph, term->type);
+}
+
 void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
   congruence found;
   bool skips_zeros = reduction->combine == (reduction->type == TX_BOOL ? TX_COMBINE_MAX : TX_COMBINE_SUM);
@@ -137,7 +143,7 @@ void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
       reduction->body->contents & TX_HAS_CHECK)
     return;
   while (find_congruence(graph, reduction, reduction->body, &found) && found.tap &&
-         !has_filter(graph, reduction, &found)) {
+         !has_filter(graph, reduction, &found) && vanishes_elsewhere(graph, reduction->body, &found)) {
     progression taps = solve(graph, &found, found.output);
     tx_expr all = tx_extent(found.tap),
             fewer = tx_index(graph, (int)found.tap->number, tx_quotient_up(graph, all, taps.period)),
