@@ -2,6 +2,7 @@
 #include "ir/affine.h"
 #include "ir/analysis/factors.h"
 #include "ir/analysis/logic.h"
+#include "ir/domain.h"
 #include "passes/edit.h"
 
 enum { LONGEST_STRIDE = 32 };
@@ -86,15 +87,15 @@ static tx_expr term_at(tx_graph *graph, const tx_stage *sum, const congruence *f
 }
 
 // A second congruence on one index would break what a guard promises.
-static bool may_split(const tx_stage *sum, const congruence *found) {
+static bool may_split(const tx_stage *sum, tx_expr remainder) {
   tx_expr guard = tx_guard_of(sum);
   return sum->rank < TX_MAX_RANK && sum->depth < TX_MAX_DOMAIN &&
-         !(guard && guard->indices & found->remainder->indices);
+         !(guard && guard->indices & remainder->indices);
 }
 
 tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts) {
   congruence found;
-  if (!find_congruence(graph, sum, tx_guarded_term(sum), &found) || !may_split(sum, &found))
+  if (!find_congruence(graph, sum, tx_guarded_term(sum), &found) || !may_split(sum, found.remainder))
     return NULL;
   int at = (int)found.output->number;
   tx_expr indices[TX_MAX_DOMAIN], tap = NULL;
@@ -119,6 +120,53 @@ tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscri
   tx_stage *split = tx_stage_reduce(graph, sum->type, sum->combine, indices, sum->rank + 1, sum->depth + 1,
                                     tx_select(graph, guard, term, tx_zero(graph, term->type)));
   split->guarded_share = tx_is_constant(guard) ? 0 : share;
+  return tx_placed_like(split, sum);
+}
+
+// Whether some read has `used` and lacks `unused`.
+static bool reads_by(tx_graph *graph, const tx_stage *sum, tx_expr used, tx_expr unused) {
+  tx_exprs reads = tx_stage_reads(graph, sum);
+  TX_EACH (read, reads)
+    if (tx_mentions(graph, *read, used) && !tx_mentions(graph, *read, unused))
+      return true;
+  return false;
+}
+
+// `(output + shift) % stride`, if that picks one factor's tap, and the quotient another's pixel; or NULL.
+static tx_expr find_lone_tap(tx_graph *graph, const tx_stage *sum) {
+  tx_exprs nodes = tx_find_nodes(graph, sum->body, TX_OP_MODULO);
+  TX_EACH (node, nodes) {
+    tx_expr place = (*node)->operands[0], stride = (*node)->operands[1],
+            output = tx_varies_by_term(sum, place) ? NULL : only_index(sum, place->indices);
+    if (!output || place->type != TX_I64 || place->range.low < 0 || !tx_is_constant(stride) ||
+        stride->value.integer < 2 || stride->value.integer > LONGEST_STRIDE ||
+        !tx_is_constant(tx_subtract(graph, place, output)))
+      continue;
+    tx_expr pixel = tx_quotient(graph, place, stride->value.integer);
+    if (reads_by(graph, sum, *node, pixel) && reads_by(graph, sum, pixel, *node))
+      return *node;
+  }
+  return NULL;
+}
+
+tx_stage *tx_split_lone_taps(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts) {
+  tx_expr tap = find_lone_tap(graph, sum);
+  if (!tap || !may_split(sum, tap))
+    return NULL;
+  tx_expr place = tap->operands[0], output = only_index(sum, place->indices), indices[TX_MAX_DOMAIN];
+  int at = (int)output->number;
+  int64_t stride = tap->operands[1]->value.integer, shift = tx_subtract(graph, place, output)->value.integer;
+  for (int k = 0; k <= sum->depth; k++)
+    subscripts[k] = indices[k] = sum->domain[k - (k > at)];
+  indices[at] =
+      tx_fresh_index(graph, tx_quotient_up(graph, tx_plus(graph, tx_extent(output), shift), stride));
+  indices[at + 1] = tx_fresh_index(graph, tap->operands[1]);
+  subscripts[at] = tx_quotient(graph, place, stride);
+  subscripts[at + 1] = tap;
+  tx_expr whole = tx_plus(graph, tx_position(graph, indices + at, 2), -shift);
+  tx_stage *split = tx_stage_reduce(graph, sum->type, sum->combine, indices, sum->rank + 1, sum->depth + 1,
+                                    tx_substitute(graph, sum->body, &output, &whole, 1));
+  split->guarded_share = sum->guarded_share;
   return tx_placed_like(split, sum);
 }
 

@@ -15,6 +15,11 @@ bool tx_has_phases(tx_graph *graph, const tx_stage *sum);
 // Does so for one dimension. Appends a sum that equals `sum` at `subscripts`; or gives NULL.
 tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);
 
+// Likewise where the windows do not overlap, so that each phase has one tap. The outputs may be cropped:
+//
+//   y[h] = x[(h + 1) // 3] * k[(h + 1) % 3]  =>  y[3 * h + p - 1] = x[h] * k[p]
+tx_stage *tx_split_lone_taps(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);
+
 // The gradient of a pooling has no filter, so its outputs gain nothing from an order by phases. Each just
 // visits its own taps, which leaves few enough to unroll. The same goes for whether any term holds.
 void tx_thin_windows(tx_graph *graph, tx_stage *reduction);

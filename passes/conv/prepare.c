@@ -177,6 +177,12 @@ static respelling split_indices(tx_graph *graph, tx_stage *sum) {
   split_all(graph, &form, tx_split_groups);
   form = without_equal_phases(graph, form);
   form.is_transposed = has_phases || has_windows_apart(graph, &form);
+  // The crop takes a pass of its own, which a sum that is a convolution already does better without.
+  if (!form.is_transposed && !tx_find_convolution(graph, form.sum, false, &(tx_convolution){0})) {
+    const tx_stage *whole = form.sum;
+    split_all(graph, &form, tx_split_lone_taps);
+    form.is_transposed = form.sum != whole;
+  }
   return form;
 }
 

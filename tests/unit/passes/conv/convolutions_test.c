@@ -42,6 +42,17 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
                        texts[k]);
 }
 
+Test(convolutions, a_cropped_scatter_has_phases_although_its_windows_are_apart) {
+  const tx_plan *plan = plan_of("input x: f32[16, 64, 64, 64]; weights k: f32[64, 16, 3, 3]\n"
+                                "wide[b < 16, o < 16, h < 192, w < 192] = f32(0)\n"
+                                "wide[b, o, 3 * h + r, 3 * w + s] += sum[c](x[b, c, h, w] * k[c, o, r, s])\n"
+                                "output y[b, o, h < 190, w < 190] = wide[b, o, h + 1, w + 1]");
+  bool is_convolution = false;
+  TX_EACH (kernel, plan->kernels)
+    is_convolution |= takes(*kernel, "direct") || takes(*kernel, "matmul");
+  cr_expect(is_convolution);
+}
+
 Test(convolutions, the_image_gradient_of_a_transposed_one_is_a_strided_one) {
   const char *text = IMAGE "input k: f16[64, 5, 64]; input dy: f16[8, 1024, 64]; " GATHER
                            "; output dx = grad(sum[...](y[...] * dy[...]), x)";
