@@ -40,13 +40,14 @@ static bool is_congruence(tx_graph *graph, const tx_stage *sum, tx_expr test, co
          (!found->tap || tx_is_constant(tx_extent(found->tap)));
 }
 
-// Among the conditions without which a factor is zero.
+// Among the conditions without which a `where` makes a factor zero, or the whole term is false. A bool that
+// is a factor does not count, since it hides no NaN.
 static bool find_congruence(tx_graph *graph, const tx_stage *sum, tx_expr value, congruence *found) {
   if (value->op == TX_OP_MULTIPLY || value->op == TX_OP_CONVERT)
     return find_congruence(graph, sum, value->operands[0], found) ||
            (value->count > 1 && find_congruence(graph, sum, value->operands[1], found));
   bool selects = value->op == TX_OP_SELECT && value->operands[2] == tx_zero(graph, value->type);
-  if (!selects && value->type != TX_BOOL)
+  if (!selects && (value->type != TX_BOOL || value != sum->body))
     return false;
   tx_exprs tests = tx_conjuncts(graph, selects ? value->operands[0] : value);
   TX_EACH (test, tests)
@@ -178,12 +179,6 @@ static bool has_filter(tx_graph *graph, const tx_stage *sum, const congruence *f
   return false;
 }
 
-// A factor of zero is not enough, since another may be NaN.
-static bool vanishes_elsewhere(tx_graph *graph, tx_expr term, const congruence *found) {
-  return tx_substitute(graph, term, &found->remainder, (tx_expr[]){tx_integer(graph, 1)}, 1) ==
-         tx_zero(graph, term->type);
-}
-
 void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
   congruence found;
   bool skips_zeros = reduction->combine == (reduction->type == TX_BOOL ? TX_COMBINE_MAX : TX_COMBINE_SUM);
@@ -191,7 +186,7 @@ void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
       reduction->body->contents & TX_HAS_CHECK)
     return;
   while (find_congruence(graph, reduction, reduction->body, &found) && found.tap &&
-         !has_filter(graph, reduction, &found) && vanishes_elsewhere(graph, reduction->body, &found)) {
+         !has_filter(graph, reduction, &found)) {
     progression taps = solve(graph, &found, found.output);
     tx_expr all = tx_extent(found.tap),
             fewer = tx_index(graph, (int)found.tap->number, tx_quotient_up(graph, all, taps.period)),
