@@ -7,6 +7,9 @@ template <class P> __device__ inline P joined(P earlier, const P &later) {
   return earlier;
 }
 
+// unrolling: of a loop of merges that a tile makes once. Those of a large result are slow to compile.
+template <class P> __device__ constexpr int unrolling(int rounds) { return sizeof(P) < 16 ? rounds : 1; }
+
 // scan_tile: replaces each sum by all that precedes it in a row's tile, and returns the whole. The order
 // is by warp, then by step, then by lane.
 template <int PER_ROW, int STEPS, class P> __device__ inline P scan_tile(P (&sums)[STEPS], P *slots) {
@@ -33,7 +36,8 @@ template <int PER_ROW, int STEPS, class P> __device__ inline P scan_tile(P (&sum
     __syncthreads();
     P earlier;
     whole = P();
-    UNROLL for (int other = 0; other < WARPS; other++) {
+#pragma unroll unrolling < P>(WARPS)
+    for (int other = 0; other < WARPS; other++) {
       earlier = other == warp % WARPS ? whole : earlier;
       whole.merge(slots[warp / WARPS * WARPS + other]);
     }
@@ -88,7 +92,8 @@ template <int TILES, class P> struct Notes {
   __device__ P join_earlier_siblings(int level) const {
     const int lane = threadIdx.x % 32;
     P total = lane < digit(level) ? await(level, (tile >> 5 * level & ~31) + lane) : P();
-    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+#pragma unroll unrolling < P>(5)
+    for (int distance = 1; distance < 32; distance *= 2) {
       total.merge(shuffled(total, [=](u32 word) { return __shfl_xor_sync(~0u, word, distance); }));
     }
     return total;
