@@ -82,6 +82,27 @@ static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
   return original->op == TX_OP_CHECK ? tx_restrict_check(at->graph, rebuilt, at->inside) : rebuilt;
 }
 
+tx_stage *tx_blank_like(tx_graph *graph, const tx_stage *map) {
+  tx_stage *blank = tx_duplicate(graph->context, map, 1, sizeof *map);
+  blank->body = tx_zero(graph, map->body->type);
+  blank->is_blank = true;
+  blank->stays_in = map->runs_in;
+  tx_put_stage(graph, blank);
+  return blank;
+}
+
+void tx_become_part(tx_graph *graph, tx_stage *map, tx_stage *base, const tx_expr *domain, int depth,
+                    const tx_expr *target, tx_expr body) {
+  map->kind = TX_STAGE_UPDATE;
+  map->combine = TX_COMBINE_REPLACE;
+  map->is_part = true;
+  map->base = base;
+  map->domain = tx_duplicate(graph->context, domain, (size_t)depth, sizeof *domain);
+  map->depth = depth;
+  map->target = tx_duplicate(graph->context, target, (size_t)map->rank, sizeof *target);
+  map->body = body;
+}
+
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
   expansion at = {graph, read, tx_stage_has(graph, read->stage, read->operands)};
   tx_expr body = read->stage->body;

@@ -40,6 +40,12 @@ tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 // Makes a stage the map of `body`, which is over the indices of its shape, and keeps its readers.
 void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body);
 
+// Appends a tensor like a map, whose elements are all left for parts to fill.
+tx_stage *tx_blank_like(tx_graph *graph, const tx_stage *map);
+// Makes a map the update that fills a part of `base`, over so many indices, and keeps its readers.
+void tx_become_part(tx_graph *graph, tx_stage *map, tx_stage *base, const tx_expr *domain, int depth,
+                    const tx_expr *target, tx_expr body);
+
 // What a read of a map gives, as an expression in the reader's indices. That is not rounded, so a map that
 // might be joins the graph's `recomputed`, and then is rounded for none of its readers. A pass that only
 // looks takes it off that list again.

@@ -47,6 +47,7 @@ void tx_pad_products(tx_graph *graph);
 void tx_prepack_weights(tx_graph *graph);
 void tx_split_concatenations(tx_graph *graph);
 void tx_slice_products(tx_graph *graph, const tx_variant *variant);
+void tx_store_crops(tx_graph *graph);
 void tx_gather_early(tx_graph *graph);
 void tx_separate_carried(tx_graph *graph);
 

@@ -66,6 +66,7 @@ static const struct {
     {"split concatenations", .run = tx_split_concatenations},
     // Each part of a concatenation reads one slice at a time.
     {"slice products", .run_for = tx_slice_products},
+    {"store crops", .run = tx_store_crops},
     {"gather early", .run = tx_gather_early},
     {"separate carried values", .run = tx_separate_carried},
 };

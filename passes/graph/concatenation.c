@@ -185,21 +185,13 @@ static const concatenation *recognise(tx_graph *graph, const tx_usage *usage, tx
 
 // The map keeps its readers as the last update.
 static void fill_in_parts(tx_graph *graph, const concatenation *found) {
-  tx_stage *whole = found->whole, *base = tx_duplicate(graph->context, whole, 1, sizeof *whole);
-  base->body = tx_zero(graph, whole->body->type);
-  base->is_blank = true;
-  base->stays_in = whole->runs_in;
+  tx_stage *whole = found->whole, *base = tx_blank_like(graph, whole);
   for (const part *each = found->parts; each < found->parts + found->count; each++) {
-    tx_put_stage(graph, base);
     bool is_last = each == found->parts + found->count - 1;
     tx_stage *update = is_last ? whole : tx_duplicate(graph->context, whole, 1, sizeof *whole);
-    update->kind = TX_STAGE_UPDATE;
-    update->combine = TX_COMBINE_REPLACE;
-    update->is_part = true;
-    update->base = base;
-    update->domain = tx_duplicate(graph->context, each->domain, (size_t)whole->rank, sizeof(tx_expr));
-    update->target = tx_duplicate(graph->context, each->target, (size_t)whole->rank, sizeof(tx_expr));
-    update->body = each->body;
+    tx_become_part(graph, update, base, each->domain, whole->rank, each->target, each->body);
+    if (!is_last)
+      tx_put_stage(graph, update);
     base = update;
   }
 }

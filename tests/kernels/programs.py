@@ -620,6 +620,14 @@ PROGRAMS["direct_pooled"] = (
     output y[b, o, h < H // P, w < W // P] = max[r < P, s < P](tanh(z[b, o, P * h + r, P * w + s]))""",
     ["B=2 H=32 W=32 C=8 O=16", "B=3 H=31 W=41 C=3 O=10 E=f32", "B=3 H=32 W=34 C=3 O=7 E=f32 P=3"],
 )
+# The residual has no element for the outputs that the crop leaves out.
+PROGRAMS["direct_cropped"] = (
+    """type E = bf16; input x: E[B, C, H, W]; input k: E[C, O, 3, 3]; input t: E[B, O, 2 * H - 1, 2 * W - 1]
+    def pixel(x, b, c, h, w) = where(h % 2 == 0 and w % 2 == 0, x[b, c, h // 2, w // 2] ?? 0, 0)
+    output y[b, o, h, w] = t[b, o, h, w] + sum[c, r, s](
+      pixel(x, b, c, h + 1 - r, w + 1 - s) * k[c, o, r, s])""",
+    ["B=2 H=16 W=16 C=8 O=16", "B=3 H=15 W=21 C=3 O=10 E=f32"],
+)
 
 # The simulated GPU splits a reduction over 128 rows or more, and an H100 one over 4,224 or more.
 PROGRAMS["row_split"] = (

@@ -213,6 +213,16 @@ static void add_reads(tx_tile_search *search, tx_expr value) {
                             tx_stored_offset(graph, (*read)->stage, (*read)->operands)));
 }
 
+// The rows of a crop are shorter than the sum's, and so mostly odd.
+static tx_strided_access find_stored_strides(tx_graph *graph, const tx_kernel *kernel) {
+  const tx_stage *sum = tx_direct_sum(kernel),
+                 *stored = kernel->stores.count ? kernel->stores.items->stage : sum;
+  bool is_cropped = stored->is_part && !kernel->is_multi_output;
+  return tx_find_strides(graph, sum, stored,
+                         is_cropped ? kernel->stores.items->offset
+                                    : tx_position(graph, sum->domain, sum->rank));
+}
+
 void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_graph *graph = analysis->graph;
   const tx_stage *sum = tx_direct_sum(analysis->kernel);
@@ -228,8 +238,7 @@ void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidate
   search.row_reads = search.reads.count;
   if (search.product)
     add_reads(&search, search.product->operands[1]);
-  const tx_stage *stored = analysis->kernel->stores.count ? analysis->kernel->stores.items[0].stage : sum;
-  search.store = tx_find_strides(graph, sum, stored, tx_position(graph, sum->domain, sum->rank));
+  search.store = find_stored_strides(graph, analysis->kernel);
   search.tests = tx_guard_of(sum) ? tx_conjuncts(graph, tx_guard_of(sum)) : (tx_exprs){0};
   choose_tiles(&search, candidates, sum->rank - 1, MOST_ACCUMULATORS / search.words);
 }

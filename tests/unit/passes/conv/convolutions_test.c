@@ -56,6 +56,14 @@ Test(convolutions, a_direct_one_stores_only_what_is_pooled) {
                 "direct");
 }
 
+Test(convolutions, a_direct_one_stores_its_own_crop) {
+  only_kernel("input x: f32[64, 3, 4096]; weights k: f32[3, 16, 3]; input bias: f32[16]\n"
+              "z[b, o, t < 8191] =\n"
+              "  sum[c, r](where((t + 1 - r) % 2 == 0, x[b, c, (t + 1 - r) // 2] ?? 0, 0) * k[c, o, r])\n"
+              "output y[b, o, t] = relu(z[b, o, t] + bias[o])",
+              "direct");
+}
+
 Test(convolutions, a_cropped_scatter_has_phases_although_its_windows_are_apart) {
   const tx_plan *plan = plan_of("input x: f32[16, 64, 64, 64]; weights k: f32[64, 16, 3, 3]\n"
                                 "wide[b < 16, o < 16, h < 192, w < 192] = f32(0)\n"
