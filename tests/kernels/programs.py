@@ -623,9 +623,8 @@ PROGRAMS["direct_pooled"] = (
 # The residual has no element for the outputs that the crop leaves out.
 PROGRAMS["direct_cropped"] = (
     """type E = bf16; input x: E[B, C, H, W]; input k: E[C, O, 3, 3]; input t: E[B, O, 2 * H - 1, 2 * W - 1]
-    def pixel(x, b, c, h, w) = where(h % 2 == 0 and w % 2 == 0, x[b, c, h // 2, w // 2] ?? 0, 0)
-    output y[b, o, h, w] = t[b, o, h, w] + sum[c, r, s](
-      pixel(x, b, c, h + 1 - r, w + 1 - s) * k[c, o, r, s])""",
+    output y[b, o, h, w] = t[b, o, h, w] + sum[c, r, s](k[c, o, r, s] * where(
+      (h + 1 - r) % 2 == 0 and (w + 1 - s) % 2 == 0, x[b, c, (h + 1 - r) // 2, (w + 1 - s) // 2] ?? 0, 0))""",
     ["B=2 H=16 W=16 C=8 O=16", "B=3 H=15 W=21 C=3 O=10 E=f32"],
 )
 
