@@ -54,16 +54,6 @@ def _input_names(module: GraphModule, traced: Sequence[str]) -> dict[Node, str]:
     }
 
 
-def _keep_attention_whole(module: GraphModule) -> None:
-    """Also in what is checkpointed, which is inlined later. PyTorch runs the bodies of `cond` and its kin."""
-    for node in module.graph.nodes:
-        if node.target is torch.nn.functional.scaled_dot_product_attention:
-            node.target = attention.scaled_dot_product_attention
-        elif node.target is torch.ops.higher_order.tag_activation_checkpoint:
-            _keep_attention_whole(module.get_submodule(node.args[0].target))
-    module.recompile()
-
-
 def _separate_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     """A seed is kept even under checkpointing, where PyTorch would keep the generator's whole state."""
     for node in joint.graph.find_nodes(op="call_function", target=torch.ops.tx.seed.default):
@@ -96,7 +86,7 @@ def compile_graph(
         _report(partition, settings)
         return make_boxed_func(partition.module.forward)
 
-    _keep_attention_whole(module)
+    attention.keep_whole(module)
     compiler = aot_autograd(
         fw_compiler=compile_aten,
         decompositions=decompositions.table(),

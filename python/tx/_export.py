@@ -24,9 +24,9 @@ def _trace(
 ) -> Any:
     table = {**torch.export.default_decompositions(), **decompositions.table()}
     table = {each: function for each, function in table.items() if each not in RULES}
-    table[torch.ops.aten.scaled_dot_product_attention.default] = attention.scaled_dot_product_attention
     with torch.no_grad():
         exported = torch.export.export(module, tuple(arguments), dict(keywords), dynamic_shapes=dynamic)
+        attention.keep_whole(exported.graph_module)
         return exported.run_decompositions(table)
 
 

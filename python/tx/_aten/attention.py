@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.nn import functional
 
 from .operation import Operation, rule
-from .values import Index, Spec, Value, inner, order_of, reduce, size_text
+from .values import Index, Order, Spec, Value, inner, order_of, reduce, size_text
 
 _TENSORS = "Tensor q, Tensor k, Tensor v, Tensor? mask"
 _SETTINGS = "Tensor? seed, float rate, bool is_causal, float? scale"
@@ -40,7 +41,7 @@ def _fits(q: Any, k: Any, v: Any, groups_heads: bool) -> bool:
     )
 
 
-def scaled_dot_product_attention(
+def _attend(
     query: Any,
     key: Any,
     value: Any,
@@ -50,7 +51,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """In place of PyTorch's function of that name."""
+    """It has the parameters of `scaled_dot_product_attention`."""
     tensors, device = [query, key, value, attn_mask], query.device
     if torch.is_autocast_enabled(device.type):
         narrow = torch.get_autocast_dtype(device.type)
@@ -63,6 +64,25 @@ def scaled_dot_product_attention(
         )[0]
     seed = torch.ops.tx.seed(device=device) if dropout_p else None
     return torch.ops.tx.attention(*tensors, seed, float(dropout_p), bool(is_causal), scale and float(scale))
+
+
+def _attend_in_order(order: Order, *arguments: Any, **keywords: Any) -> Any:
+    """The views that follow may count on the layout that PyTorch's kernel would have left."""
+    stored = _attend(*arguments, **keywords).permute(order).contiguous()
+    return stored.permute([order.index(k) for k in range(len(order))])
+
+
+def keep_whole(module: torch.fx.GraphModule) -> None:
+    """Replaces PyTorch's attentions, also in what is checkpointed. Those within `cond` and its kin stay."""
+    theirs = functional.scaled_dot_product_attention, torch.ops.aten.scaled_dot_product_attention.default
+    for node in module.graph.nodes:
+        if node.target in theirs:
+            example = node.meta.get("example_value", node.meta.get("val"))
+            if example is not None and not free_unbacked_symbols(example):
+                node.target, node.args = _attend_in_order, (order_of(example), *node.args)
+        elif node.target is torch.ops.higher_order.tag_activation_checkpoint:
+            keep_whole(module.get_submodule(node.args[0].target))
+    module.recompile()
 
 
 def _additive(mask: Any, dtype: torch.dtype) -> Any:

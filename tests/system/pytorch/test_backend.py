@@ -263,6 +263,15 @@ def test_attention_of_one_tensor_with_itself(shape):
     assert_same(compiled(function)(x), function(x), [x])
 
 
+def test_attention_leaves_the_layout_that_pytorch_does():
+    def function(x):
+        return functional.scaled_dot_product_attention(x, x, x)
+
+    for order in ((0, 1, 2, 3), (0, 2, 1, 3), (1, 2, 0, 3)):
+        x = torch.randn(2, 3, 4, 8).permute(order)
+        torch.testing.assert_close(compiled(function, dynamic=False)(x), function(x), check_stride=True)
+
+
 @pytest.mark.parametrize("rate", [0.0, 0.1])
 def test_attention_is_one_kernel_each_way(tmp_path, rate):
     def function(q, k, v, mask):
