@@ -14,6 +14,7 @@ TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
 TX_EMBED(tx_device_epilogue, "codegen/device/epilogue.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_convert, "codegen/device/convert.cuh");
+TX_EMBED(tx_device_quantised, "codegen/device/quantised.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
 TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
@@ -102,6 +103,7 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
                                tx_device_epilogue,
                                tx_device_matmul,
                                tx_device_convert,
+                               tx_device_quantised,
                                tx_device_mma,
                                tx_device_attention,
                                tx_device_irregular_attention,

@@ -145,6 +145,10 @@ struct tx_stage {
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
   bool converts_operands; // then its term is the product of their values, which its kernel takes to
   tx_dtype operand_type;  // this type
+  // For quantised operands (ir/plan/quantised.h).
+  const struct tx_decoding *decoding; // how it decodes the one that is converted; or NULL
+  bool scales_blocks;                 // its term is the product of its operands, times a scale
+  bool is_shuffled;                   // a map of the levels or the coefficients that a product decodes
 };
 
 typedef enum { TX_PARAMETER_INPUT, TX_PARAMETER_WEIGHTS, TX_PARAMETER_STATE } tx_parameter_kind;

@@ -23,6 +23,7 @@ void tx_pass_slices(tx_graph *graph);
 void tx_limit_arguments(tx_graph *graph);
 void tx_fuse_attention(tx_graph *graph, const tx_variant *variant);
 void tx_unroll_all_pairs(tx_graph *graph);
+void tx_join_block_sums(tx_graph *graph);
 void tx_order_contractions(tx_graph *graph, const tx_variant *variant);
 void tx_group_rows(tx_graph *graph, const tx_variant *variant);
 void tx_prepare_convolutions(tx_graph *graph, const tx_variant *variant);

@@ -19,8 +19,9 @@ static const struct {
     {"overlay edges", .run = tx_overlay_edges},
     {"join edges", .run = tx_join_edges},
     {"unroll rounds", .run = tx_unroll_rounds},
-    // A sum over few channels is not yet unrolled.
+    // A sum over few channels or blocks is not yet unrolled.
     {"gather windows", .run = tx_gather_windows},
+    {"join block sums", .run = tx_join_block_sums},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},

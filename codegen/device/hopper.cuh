@@ -168,3 +168,36 @@ __device__ inline void fence_operand(unsigned &value) { asm volatile("" : "+r"(v
 template <Operand TYPE, bool B_TRANSPOSED, int HALF_N>
 __device__ inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b,
                                 int accumulates);
+
+// pair_add, pair_multiply, pair_fma: of two 16-bit floats in each word, rounded once.
+#define ON_PAIRS(OPERATION, OPERANDS, ...)                               \
+  if constexpr (TYPE == Operand::of_f16)                                 \
+    asm(OPERATION ".rn.f16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__);    \
+  else                                                                   \
+    asm(OPERATION ".rn.bf16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__);   \
+  return a
+template <Operand TYPE> __device__ inline unsigned pair_add(unsigned a, unsigned b) {
+  ON_PAIRS("add", "%0, %0, %1", "r"(b));
+}
+template <Operand TYPE> __device__ inline unsigned pair_multiply(unsigned a, unsigned b) {
+  ON_PAIRS("mul", "%0, %0, %1", "r"(b));
+}
+template <Operand TYPE> __device__ inline unsigned pair_fma(unsigned a, unsigned b, unsigned c) {
+  ON_PAIRS("fma", "%0, %0, %1, %2", "r"(b), "r"(c));
+}
+
+// pair_of_half: one half of a word in both. Spelled like this, it is no instruction of its own.
+__device__ inline unsigned pair_of_half(unsigned word, int half) {
+  if (half)
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }" : "+r"(word));
+  else
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }" : "+r"(word));
+  return word;
+}
+
+// f16_pair_of_e4m3: exact.
+__device__ inline unsigned f16_pair_of_e4m3(unsigned short bytes) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+  return pair;
+}

@@ -18,7 +18,9 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
         graph, exists,
         tx_below(graph, tx_add(graph, subtile->left, column), tx_integer(graph, subtile->work->columns)));
   tx_move_along(subtile->tiling, form->rows, form->row_count, tx_add(graph, subtile->top, row), point);
-  if (subtile->work->row_end)
+  if (tx_groups_columns(form))
+    exists = tx_move_to_grouped_row(subtile->tiling, subtile->work, point);
+  else if (subtile->work->row_end)
     return tx_and(graph, exists, tx_move_to_grouped_row(subtile->tiling, subtile->work, point));
   for (int k = 0; k < form->row_count; k++)
     exists =
@@ -70,7 +72,7 @@ tx_kernel tx_place_on_accumulators(const tx_subtile *subtile, tx_kernel kernel, 
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
-  int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 ? 2 : 1;
+  int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 && !tx_groups_columns(form) ? 2 : 1;
   *fragment = tx_new_fragment(emitter, columns / 2 / lanes, lanes);
   tx_expr at = tx_times(graph, fragment->step, lanes);
   tx_expr row = tx_own_row(emitter, tx_remainder(graph, tx_quotient(graph, at, 2), 2));

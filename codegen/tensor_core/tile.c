@@ -37,10 +37,10 @@ tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point)
 tx_expr tx_move_to_grouped_row(const tx_tiling *tiling, const tx_work_tile *work, tx_expr *point) {
   tx_graph *graph = tiling->emitter->graph;
   const tx_product_form *form = tiling->form;
-  tx_expr *row = &point[form->rows[0]], exists = tx_below(graph, *row, work->row_end);
+  tx_expr *row = &point[tx_grouped_axis(form)], exists = tx_below(graph, *row, work->row_end);
   *row = tx_min(graph, *row, tx_plus(graph, work->row_end, -1));
   *row = tx_binary(graph, TX_OP_MAX, tx_at_point(tiling, form->groups.row, point), tx_integer(graph, 0));
-  *row = tx_min(graph, *row, tx_integer(graph, tx_axis_size(form, form->rows[0]) - 1));
+  *row = tx_min(graph, *row, tx_integer(graph, tx_axis_size(form, tx_grouped_axis(form)) - 1));
   return exists;
 }
 

@@ -40,12 +40,18 @@ tx_expr tx_find_tile_read(tx_graph *graph, tx_expr value) {
 
 tx_conversion tx_plain_conversion(tx_graph *graph, tx_dtype type) {
   tx_expr element = tx_variable(graph, tx_compute_type(type));
-  return (tx_conversion){element, element};
+  return (tx_conversion){element, .element = element};
 }
 
 bool tx_are_same_conversions(tx_graph *graph, const tx_conversion *a, const tx_conversion *b) {
-  return a->value && b->value ? a->value == tx_substitute(graph, b->value, &b->element, &a->element, 1)
-                              : a->value == b->value;
+  if (!a->value || !b->value || !a->decoded != !b->decoded)
+    return a->value == b->value;
+  tx_expr value = tx_substitute(graph, b->value, &b->element, &a->element, 1);
+  if (!a->decoded)
+    return a->value == value;
+  return tx_are_stored_alike(a->decoded, b->decoded) &&
+         a->value == tx_substitute(graph, value, b->decoded->variables, a->decoded->variables,
+                                   a->decoded->decoding->coefficients);
 }
 
 // Parts were made in their order.
@@ -58,7 +64,7 @@ static void add_part(tx_product_operand *side, tx_expr read) {
 
 // The term is a sum of products of parts. Those of one operand have the same subscripts.
 static bool sort_parts(tx_graph *graph, const tx_stage *product, tx_product_operand sides[2]) {
-  tx_exprs all = find_outer_reads(graph, product->body);
+  tx_exprs all = find_outer_reads(graph, product->scales_blocks ? product->body->operands[0] : product->body);
   TX_EACH (read, all) {
     tx_product_operand *side =
         &sides[(*read)->count != all.items[0]->count ||
@@ -86,14 +92,19 @@ static bool take_parts(const tx_stage *product, tx_expr factor, tx_product_opera
 static bool take_factor(tx_graph *graph, const tx_stage *product, tx_expr factor, tx_product_operand *side) {
   if (take_parts(product, factor, side))
     return true;
-  tx_expr read = tx_find_tile_read(graph, factor);
+  const tx_decoded *decoded = tx_as_decoded(graph, product, factor);
+  if (decoded) {
+    *side = (tx_product_operand){{decoded->read}, 1, {decoded->value, decoded->level, decoded}};
+    return true;
+  }
+  tx_expr read = product->decoding ? NULL : tx_find_tile_read(graph, factor);
   if (!read)
     return false;
   if (factor->op == TX_OP_CONVERT && factor->target == product->operand_type &&
       factor->operands[0]->type == TX_F32)
     factor = factor->operands[0];
   tx_expr element = tx_variable(graph, read->type);
-  *side = (tx_product_operand){{read}, 1, {tx_substitute(graph, factor, &read, &element, 1), element}};
+  *side = (tx_product_operand){{read}, 1, {tx_substitute(graph, factor, &read, &element, 1), .element = element}};
   return true;
 }
 

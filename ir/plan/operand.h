@@ -1,7 +1,7 @@
 // The two operands of a product that the passes have prepared (passes/gemm/prepare.c).
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/plan/quantised.h"
 
 enum { TX_PRECISION_PARTS = 3 };
 
@@ -10,6 +10,7 @@ enum { TX_PRECISION_PARTS = 3 };
 typedef struct {
   tx_expr value;   // it may also read small tensors; NULL if the tensor cores take the tile as it is
   tx_expr element; // a variable
+  const tx_decoded *decoded; // NULL; or the element is a level, and the tile that is read only stands for those
 } tx_conversion;
 
 typedef struct {
@@ -17,6 +18,11 @@ typedef struct {
   int parts;
   tx_conversion conversion;
 } tx_product_operand;
+
+// Of a product that `scales_blocks`; otherwise NULL.
+static inline tx_expr tx_block_scale_of(const tx_stage *product) {
+  return product->scales_blocks ? product->body->operands[1] : NULL;
+}
 
 bool tx_find_product_operands(tx_graph *graph, const tx_stage *product, tx_product_operand sides[2]);
 

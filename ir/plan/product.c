@@ -1,6 +1,7 @@
 #include "ir/plan/product.h"
 #include "ir/affine.h"
 #include "ir/plan/join.h"
+#include <stdlib.h>
 
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
@@ -16,6 +17,7 @@ typedef struct {
   tx_dimension padded[TX_MAX_RANK];
   bool may_gather;
   tx_conversion conversion;
+  tx_expr scale; // of the blocks, which goes along with the first side; or NULL
 } access;
 
 // Data may be anything, and a coordinate has 32 bits. So a subscript's data is held to where it just leaves
@@ -110,6 +112,7 @@ static void move_conversions(tx_graph *graph, access sides[2], tx_expr outer, tx
   }
   for (access *side = sides; side < sides + 2; side++)
     side->conversion.value = tx_substitute(graph, side->conversion.value, from, to, outer ? 2 : 1);
+  sides->scale = tx_substitute(graph, sides->scale, from, to, outer ? 2 : 1);
 }
 
 // As an access is linear in the indices of one axis, the innermost can stand for them all.
@@ -366,6 +369,35 @@ static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups)
   return tx_substitute(graph, read, nodes.items, &groups->index, 1);
 }
 
+// The rows are those of the shuffled matrices, and all of K is one axis.
+static bool find_decoded_axes(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  form->depth = form->count - 1;
+  form->column = -1;
+  for (int axis = 0; axis < form->outputs; axis++) {
+    tx_expr index = form->axes[axis];
+    if (is_own_axis(graph, form, axis, &sides[0], &sides[1]) &&
+        tx_stride_along(graph, sides[0].offset, index) == sides[0].stage->shape[2]->value.integer) {
+      form->rows[0] = axis;
+      form->row_count = 1;
+    }
+    if (is_own_axis(graph, form, axis, &sides[1], &sides[0]) &&
+        (form->groups.index ? is_irregular(graph, form, index)
+                            : form->column < 0 || tx_axis_size(form, axis) >= tx_axis_size(form, form->column)))
+      form->column = axis;
+  }
+  return form->count == form->outputs + 1 && form->row_count == 1 && form->column >= 0 &&
+         find_view(graph, form, sides[0], (int[]){form->depth, form->rows[0]}, 2, &form->a) &&
+         find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b);
+}
+
+static bool find_scales(tx_graph *graph, tx_expr scale, tx_product_form *form) {
+  tx_exprs rows = {0};
+  for (int k = 0; k < form->row_count; k++)
+    TX_PUSH(graph->context, rows, form->axes[form->rows[k]]);
+  return !form->box_axes && tx_split_block_scale(graph, scale, rows, form->axes[form->column],
+                                                 form->axes[form->depth], tx_tile_depth(form), &form->scales);
+}
+
 // Or if only threads can transpose it.
 static void convert_if(tx_graph *graph, tx_view *view, bool is_needed) {
   tx_dtype type = view->parts[0]->type;
@@ -380,6 +412,11 @@ static bool settle_conversions(tx_graph *graph, tx_product_form *form) {
   return !tx_converts(form) || (tx_count_parts(&form->a) == 1 && !tx_gathers(form) && !form->groups.index);
 }
 
+static tx_expr in_own_group(tx_graph *graph, const tx_row_groups *groups, tx_expr value) {
+  tx_exprs nodes = value && groups->index ? tx_find_nodes(graph, value, TX_OP_GROUPED) : (tx_exprs){0};
+  return nodes.count == 1 ? tx_substitute(graph, value, nodes.items, &groups->index, 1) : value;
+}
+
 // `b` supplies the columns.
 static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_product_operand *a,
                       const tx_product_operand *b, tx_product_form *form) {
@@ -387,21 +424,27 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_product_ope
   *form = (tx_product_form){.length = sum->length, .guard = tx_guard_of(sum)};
   if (sum->converts_operands)
     form->converted = (tx_operand_format){sum->operand_type, sum->precision_parts};
-  tx_expr in_group = take_groups(graph, b->reads[0], &form->groups);
-  if (!split_read(graph, a->reads[0], NULL, &sides[0]) ||
-      !split_read(graph, in_group, form->groups.index, &sides[1]) || (form->groups.index && form->length))
+  int chosen = !a->conversion.decoded;
+  tx_expr reads[] = {a->reads[0], b->reads[0]}, in_group = take_groups(graph, reads[chosen], &form->groups);
+  if (b->conversion.decoded || !split_read(graph, reads[1 - chosen], NULL, &sides[1 - chosen]) ||
+      !split_read(graph, in_group, form->groups.index, &sides[chosen]) || (form->groups.index && form->length))
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
   sides[0].conversion = a->conversion;
   sides[1].conversion = b->conversion;
+  sides[0].conversion.value = in_own_group(graph, &form->groups, a->conversion.value);
+  sides[0].scale = in_own_group(graph, &form->groups, tx_block_scale_of(sum));
   merge_indices(graph, sum, sides, form);
-  if (!find_tiled_axes(graph, sides, form))
+  if (a->conversion.decoded)
+    return find_decoded_axes(graph, sides, form);
+  if (!find_tiled_axes(graph, sides, form) || (sides->scale && !find_scales(graph, sides->scale, form)))
     return false;
   for (int part = 0; part < TX_PRECISION_PARTS; part++) {
     form->a.parts[part] = part < a->parts ? a->reads[part]->stage : NULL;
     form->b.parts[part] = part < b->parts ? b->reads[part]->stage : NULL;
   }
-  tx_join_taps(graph, form);
+  if (!sides->scale)
+    tx_join_taps(graph, form);
   return !sum->converts_operands || settle_conversions(graph, form);
 }
 
@@ -472,6 +515,16 @@ double tx_product_fill(const tx_product_form *form) {
   int64_t columns = tx_axis_size(form, form->column), depth = tx_axis_size(form, form->depth);
   return fill * (double)columns / (double)(tx_divide_up(columns, SMALLEST_TILE) * SMALLEST_TILE) *
          (double)depth / (double)(tx_divide_up(depth, tx_tile_depth(form)) * tx_tile_depth(form));
+}
+
+int tx_decoded_depth(const tx_product_form *form) {
+  enum { B_ELEMENTS = 8192, DEEPEST_BITS = 1024 };
+  int64_t columns = tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
+  int depth = DEEPEST_BITS / form->a.conversion.decoded->decoding->bits;
+  if (getenv("TX_QD")) return atoi(getenv("TX_QD"));
+  while (depth > TX_SHUFFLED_DEPTH && (depth * columns > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
+    depth /= 2;
+  return depth;
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis) {

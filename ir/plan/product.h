@@ -42,10 +42,10 @@ typedef struct {
 } tx_operand_format;
 
 // A grouped product has a B for each group of its rows (TX_OP_GROUPED). Its tiles take the rows group by
-// group.
+// group. Weights that are decoded must be A, so then it is the columns that have groups.
 typedef struct {
   tx_expr index;    // that stands for a tile's group in the views; NULL if there are no groups
-  tx_expr row;      // that is taken at each position along the M axis
+  tx_expr row;      // that is taken at each position along the grouped axis
   tx_stage *starts; // the first position of each group, and the end of the last
 } tx_row_groups;
 
@@ -62,6 +62,7 @@ typedef struct {
   tx_expr length;              // of a ragged K axis, for each batch; otherwise NULL
   tx_expr guard;               // of the sum (see tx_guard_of), over axes that are not tiled; or NULL
   tx_operand_format converted; // it has no parts if the views are already that
+  tx_block_scales scales;      // over the axes
 } tx_product_form;
 
 // Finds the form of a stage that the passes have prepared, with whichever side gives fuller tiles as the
@@ -105,6 +106,11 @@ static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
 static inline bool tx_gathers(const tx_product_form *form) { return form->a.gathered || form->b.gathered; }
 static inline bool tx_converts(const tx_product_form *form) { return form->a.conversion.value; }
 static inline bool tx_converts_b(const tx_product_form *form) { return form->b.conversion.value; }
+static inline bool tx_decodes(const tx_product_form *form) { return form->a.conversion.decoded; }
+static inline bool tx_groups_columns(const tx_product_form *form) { return form->groups.index && tx_decodes(form); }
+static inline int tx_grouped_axis(const tx_product_form *form) {
+  return tx_decodes(form) ? form->column : form->rows[0];
+}
 static inline tx_dtype tx_operand_type(const tx_product_form *form) {
   return form->converted.parts ? form->converted.type : form->a.parts[0]->type;
 }
@@ -118,9 +124,13 @@ static inline int tx_count_partial_products(const tx_product_form *form) {
   return tx_count_products_of_parts(tx_precision_parts(form),
                                     tx_converts_b(form) ? form->converted.parts : tx_count_parts(&form->b));
 }
+// Levels are so small that with few columns a tile must be deep, to be worth its barriers.
+int tx_decoded_depth(const tx_product_form *form);
 // The elements of K in one tile. Where B is split in shared memory, there is room for only half a row of each
 // part.
 static inline int tx_tile_depth(const tx_product_form *form) {
+  if (tx_decodes(form))
+    return tx_decoded_depth(form);
   int bytes = tx_converts_b(form) && form->converted.parts > 1 ? TX_SWIZZLE_BYTES / 2 : TX_SWIZZLE_BYTES;
   return bytes / tx_type_bytes(tx_operand_type(form));
 }

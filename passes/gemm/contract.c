@@ -309,7 +309,7 @@ static void move_mask_out(tx_graph *graph, const tx_variant *variant, tx_stage *
 void tx_order_contractions(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    if (may_reorder(*stage) && !reorder(graph, variant, *stage))
+    if (may_reorder(*stage) && !tx_scales_blocks(graph, variant, *stage) && !reorder(graph, variant, *stage))
       move_mask_out(graph, variant, *stage);
     tx_put_stage(graph, *stage);
   }

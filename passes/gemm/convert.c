@@ -90,7 +90,7 @@ tx_expr tx_as_converted(tx_graph *graph, const tx_operand_sources *sources, tx_e
 
 double tx_converting_factor(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
                             const tx_product_form *form) {
-  if (!tx_converts(form))
+  if (!tx_converts(form) || tx_decodes(form))
     return 1;
   if (is_steady(sources, sum, form->a.parts[0]) ||
       (tx_converts_b(form) && is_steady(sources, sum, form->b.parts[0])))

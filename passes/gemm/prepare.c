@@ -8,9 +8,10 @@
 #include "passes/edit.h"
 #include "passes/gemm/chosen.h"
 #include "passes/gemm/convert.h"
-#include "passes/gemm/operands.h"
+#include "passes/gemm/decode.h"
 #include "passes/gemm/pad.h"
 #include "passes/gemm/precision.h"
+#include "passes/gemm/scales.h"
 #include "passes/gemm/slide.h"
 #include "passes/gemm/symmetry.h"
 #include "passes/passes.h"
@@ -33,7 +34,8 @@ static const double PACKING_FACTOR = 1.3, NARROW_FACTOR = 2, NARROW_SPLIT_FACTOR
 
 // KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest
 // summed dimension innermost; SLIDING does that to the image behind a window; FLAT gives every index its own
-// element. The two CHOSEN are the first two, for the tensor from which data chooses. CONVERTED needs no copy.
+// element. The two CHOSEN are the first two, for the tensor from which data chooses. CONVERTED needs no copy,
+// and DECODED one that stays quantised.
 typedef enum {
   AS_IT_IS,
   KEEPS_ORDER,
@@ -43,6 +45,7 @@ typedef enum {
   CHOSEN,
   CHOSEN_FROM_COPY,
   CONVERTED,
+  DECODED,
   LAYOUTS
 } packing;
 
@@ -55,11 +58,13 @@ typedef struct {
   const tx_operand_sources *sources;
   const tx_stage *sum;
   tx_gemm_operands factors;
+  tx_expr block_scale; // or NULL
   tx_dtype type;
   int parts;
   unsigned taps;                         // of a convolution, as bits
   double packing_time, multiplying_time; // of the cheapest product
   bool converts;                         // likewise
+  const tx_decoding *decoding;           // likewise
 } preparer;
 
 typedef struct {
@@ -67,6 +72,7 @@ typedef struct {
   double time;
   bool is_converted;    // then the first of `reads` is its whole value,
   tx_stages recomputed; // which has taken in these maps
+  const tx_decoding *decoding;
 } operand;
 
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
@@ -263,6 +269,12 @@ static operand take_as_it_is(const preparer *preparer, tx_expr read) {
   return (operand){.reads = {read}, .time = prepare_to_load(preparer, read->stage)};
 }
 
+// The maps that it has taken in count only if it is chosen.
+static void hold_back_maps(tx_graph *graph, int recomputed, operand *operand) {
+  while (graph->recomputed.count > recomputed)
+    TX_PUSH(graph->context, operand->recomputed, graph->recomputed.items[--graph->recomputed.count]);
+}
+
 static operand convert_on_load(const preparer *preparer, tx_expr factor) {
   tx_graph *graph = preparer->graph;
   if (preparer->variant->unaligned || tx_tensor_core_of(&preparer->variant->target) != &tx_wgmma)
@@ -271,11 +283,33 @@ static operand convert_on_load(const preparer *preparer, tx_expr factor) {
   tx_expr value =
       tx_as_converted(graph, preparer->sources, factor, (tx_operand_format){preparer->type, preparer->parts});
   operand converted = {.reads = {value}, .is_converted = true};
-  while (graph->recomputed.count > recomputed)
-    TX_PUSH(graph->context, converted.recomputed, graph->recomputed.items[--graph->recomputed.count]);
+  hold_back_maps(graph, recomputed, &converted);
   if (value && value->op == TX_OP_READ)
     converted.time = prepare_to_load(preparer, value->stage);
   return converted;
+}
+
+static operand decode_on_load(const preparer *preparer, const tx_gemm_operand *factor, tx_expr chosen) {
+  tx_graph *graph = preparer->graph;
+  if (tx_tensor_core_of(&preparer->variant->target) != &tx_wgmma || !tx_is_half(preparer->type) ||
+      preparer->parts > 1 || preparer->taps)
+    return (operand){0};
+  int recomputed = graph->recomputed.count;
+  tx_decoding *decoding = TX_NEW(graph->context, tx_decoding);
+  const tx_gemm_operand *sides = preparer->factors.sides;
+  tx_gemm_operand own = *factor;
+  own.value = chosen ? chosen : own.value;
+  tx_expr value = tx_shuffle_operand(graph, preparer->sources, preparer->sum, own, sides[factor == sides].indices,
+                                     preparer->type, decoding);
+  operand decoded = {.reads = {value}, .is_converted = true, .decoding = decoding};
+  hold_back_maps(graph, recomputed, &decoded);
+  return decoded;
+}
+
+// Even a map that could be loaded as it is must be made by each run, if it dequantises.
+static double unpacking_time(const preparer *preparer, const tx_gemm_operand *factor) {
+  return tx_launch_time(preparer->graph) +
+         tx_memory_time(2 * tx_most_points(preparer->sum, factor->indices) * tx_type_bytes(preparer->type));
 }
 
 static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
@@ -295,6 +329,9 @@ static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, ope
     layouts[CHOSEN] = take_as_it_is(preparer, chosen);
     layouts[CHOSEN_FROM_COPY] = pack_keeping_padding(preparer, chosen);
   }
+  layouts[DECODED] = decode_on_load(preparer, factor, chosen);
+  for (int layout = 0; layout < DECODED && layouts[DECODED].reads[0]; layout++)
+    layouts[layout].time = TX_MAX(layouts[layout].time, unpacking_time(preparer, factor));
 }
 
 static tx_expr whole_value(const preparer *preparer, const operand *operand) {
@@ -316,7 +353,7 @@ static tx_expr product_of(const preparer *preparer, const operand *a, const oper
       total = total ? tx_add(graph, total, term) : term;
     }
   }
-  return total;
+  return preparer->block_scale ? tx_multiply(graph, total, preparer->block_scale) : total;
 }
 
 static tx_expr under_guard(const preparer *preparer, tx_expr term) {
@@ -332,19 +369,27 @@ static double scattering_time(const tx_stage *sum, const tx_product_form *form) 
              : tx_memory_time((double)tx_stage_elements(sum) * BYTES_OF_A_WRITE);
 }
 
-static void mark_as_product(const preparer *preparer, tx_stage *sum, bool converts) {
+static void note_layouts(preparer *preparer, const operand *a, const operand *b) {
+  preparer->converts = a->is_converted || b->is_converted;
+  preparer->decoding = a->decoding ? a->decoding : b->decoding;
+}
+
+static void mark_as_product(const preparer *preparer, tx_stage *sum) {
   sum->precision_parts = preparer->parts;
-  sum->converts_operands = converts;
+  sum->converts_operands = preparer->converts;
+  sum->decoding = preparer->decoding;
+  sum->scales_blocks = preparer->block_scale;
   sum->operand_type = preparer->type;
 }
 
 // INFINITY if the tensor cores cannot take these layouts.
-static double time_of_product(const preparer *preparer, const operand *a, const operand *b) {
+static double time_of_product(preparer *preparer, const operand *a, const operand *b) {
   tx_stage trial = *preparer->sum;
   trial.body = under_guard(preparer, product_of(preparer, a, b));
-  mark_as_product(preparer, &trial, a->is_converted || b->is_converted);
+  note_layouts(preparer, a, b);
+  mark_as_product(preparer, &trial);
   tx_product_form form;
-  if (!tx_form_of_product(preparer->graph, &trial, &form))
+  if ((a->decoding && b->decoding) || !tx_form_of_product(preparer->graph, &trial, &form))
     return INFINITY;
   double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
                 tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
@@ -378,7 +423,7 @@ static tx_expr cheapest_product(preparer *preparer) {
     return NULL;
   preparer->packing_time = best[0]->time + best[1]->time;
   preparer->multiplying_time = least - preparer->packing_time;
-  preparer->converts = best[0]->is_converted || best[1]->is_converted;
+  note_layouts(preparer, best[0], best[1]);
   for (int side = 0; side < 2; side++)
     TX_EACH (map, best[side]->recomputed)
       TX_PUSH(graph->context, graph->recomputed, *map);
@@ -391,9 +436,25 @@ static bool recognise(preparer *preparer, const tx_stage *sum) {
          choose_ragged_type(preparer) && is_large_enough(preparer);
 }
 
+static bool recognise_block_scales(preparer *preparer, const tx_stage *sum) {
+  tx_stage *bare = tx_duplicate(preparer->graph->context, sum, 1, sizeof *sum);
+  const tx_tensor_core *family = tx_tensor_core_of(&preparer->variant->target);
+  preparer->block_scale = family && family->takes_fp8 ? tx_take_block_scale(preparer->graph, sum, &bare->body) : NULL;
+  bool is_scaled = preparer->block_scale && recognise(preparer, bare);
+  preparer->sum = sum;
+  return is_scaled;
+}
+
+bool tx_scales_blocks(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
+  int recomputed = graph->recomputed.count;
+  bool scales = recognise_block_scales(&(preparer){.graph = graph, .variant = variant}, sum);
+  graph->recomputed.count = recomputed;
+  return scales;
+}
+
 bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
   int recomputed = graph->recomputed.count;
-  bool suits = recognise(&(preparer){.graph = graph, .variant = variant}, sum);
+  bool suits = tx_scales_blocks(graph, variant, sum) || recognise(&(preparer){.graph = graph, .variant = variant}, sum);
   graph->recomputed.count = recomputed;
   return suits;
 }
@@ -415,11 +476,28 @@ static bool takes_a_triangle(const preparer *preparer) {
          tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
 }
 
+static bool prepare_with_block_scales(preparer preparer, tx_stage *sum) {
+  tx_graph *graph = preparer.graph;
+  int recomputed = graph->recomputed.count;
+  tx_expr body = NULL;
+  if (recognise_block_scales(&preparer, sum)) {
+    preparer.block_scale = tx_with_wide_scales(graph, preparer.block_scale);
+    body = cheapest_product(&preparer);
+  }
+  if (!body) {
+    graph->recomputed.count = recomputed;
+    return false;
+  }
+  sum->body = body;
+  mark_as_product(&preparer, sum);
+  return true;
+}
+
 // With a scale, groups or symmetry, the product is a stage of its own, and the sum becomes a map of that.
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
-  if (sum->is_direct ||
+  if (sum->is_direct || prepare_with_block_scales(*preparer, sum) ||
       (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
     return;
   const tx_stage *model = preparer->sum;
@@ -429,11 +507,11 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   bool is_mirrored = takes_a_triangle(preparer);
   if (model == sum && !scale && !is_mirrored) {
     sum->body = body;
-    mark_as_product(preparer, sum, preparer->converts);
+    mark_as_product(preparer, sum);
     return;
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
-  mark_as_product(preparer, product, preparer->converts);
+  mark_as_product(preparer, product);
   product->guarded_share = model->guarded_share;
   tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors)
                               : tx_read(graph, product, model->domain);

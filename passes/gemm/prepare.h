@@ -9,3 +9,5 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
 // Its time there, with what must be repacked; or INFINITY. That is for doubtful cases, whose tiles are
 // narrow. It leaves stages to be pruned.
 double tx_time_on_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum);
+// Whether they take it as a product of 8-bit floats with scales for its blocks (passes/gemm/scales.h).
+bool tx_scales_blocks(tx_graph *graph, const tx_variant *variant, const tx_stage *sum);

@@ -41,7 +41,7 @@ bool tx_dequantises(tx_graph *graph, const tx_stage *stage) {
       is_quantised = !tx_is_float((*input)->type) || tx_type_bytes((*input)->type) == 1;
     }
   double size = tx_stage_size(stage);
-  return is_quantised && size >= 2 * largest && size <= LARGEST_UNPACKING * largest;
+  return is_quantised && !stage->is_shuffled && size >= 2 * largest && size <= LARGEST_UNPACKING * largest;
 }
 
 static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_stage *stage) {

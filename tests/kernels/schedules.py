@@ -1,6 +1,7 @@
 """The suites that run written and random programs under several schedules of each kernel template."""
 
 import functools
+import json
 import re
 from fnmatch import fnmatch
 
@@ -20,6 +21,7 @@ from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
+from tests.kernels.quantised import QUANTISED
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction, random_conversion
@@ -27,6 +29,7 @@ from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
 from tests.random.loops import long_loop_with_gradient, random_loop
 from tests.random.multi_output import random_multi_output
+from tests.random.quantised import random_quantised
 from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
 from tests.random.sorts import random_sort
@@ -118,6 +121,23 @@ def expert_tests(options):
         yield from schedule_tests(name, text, "", options)
     for seed in range(options.count):
         yield from schedule_tests(f"experts/seed{seed}", *random_experts(seed), options)
+
+
+def check_quantised_plan(text, word, products, tcc, folder):
+    plan = json.loads(tcc(write_program(folder, text), "--emit", "plan", "--json"))
+    if plan["arch"] != "sm_90":
+        raise Skipped("only sm_90 takes quantised operands as they are")
+    schedules = [kernel["schedules"][0] for kernel in plan["kernels"] if kernel["kind"] == "matmul"]
+    assert len(schedules) == products and all(word in schedule for schedule in schedules), plan
+    assert not {"packed", "w"} & {kernel["name"] for kernel in plan["kernels"]}, plan
+
+
+def quantised_tests(options):
+    for name, (word, products, text) in QUANTISED.items():
+        yield f"{name}/plan", functools.partial(check_quantised_plan, text, word, products)
+        yield from schedule_tests(name, text, "", options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"quantised/seed{seed}", *random_quantised(seed), options)
 
 
 def check_attention_plan(text, sizes, launches, tcc, folder):

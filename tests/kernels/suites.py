@@ -19,6 +19,8 @@ loops                --count random loops and scans, beside their unrolled twins
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
 experts              experts.py, and --count random products whose operands data chooses; with
                      --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
+quantised            quantised.py, and --count random products of quantised operands; with
+                     --set TX_THRESHOLD_DIVISOR=64, experts group their rows
 attention            attentions.py, whose plans are checked too, and --count random attentions
 attention-backward   the gradients of those
 irregular-attention  those whose masks or keys are chosen by data; with --set TX_THRESHOLD_DIVISOR=4096
@@ -53,6 +55,7 @@ SUITES = {
     "loops": schedules.loop_tests,
     "sorts": schedules.sort_tests,
     "experts": schedules.expert_tests,
+    "quantised": schedules.quantised_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
     "irregular-attention": schedules.irregular_attention_tests,

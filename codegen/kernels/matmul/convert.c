@@ -19,9 +19,13 @@ const char *tx_define_conversion(const tx_matmul_writer *writer, const tx_matmul
   const tx_tiling *tiling = &writer->tiling;
   const tx_conversion *conversion = &source->view->conversion;
   const tx_tile_params *tile = tiling->tile;
+  const tx_decoded *decoded = conversion->decoded;
   tx_open_lambda(emitter, "convert",
-                 tx_format(emitter->context, "%s element, int k_tile, int row_in_tile, int deep",
-                           tx_cuda_type(source->view->parts[0]->type)));
+                 tx_format(emitter->context, "%s element, %sint k_tile, int row_in_tile, int deep",
+                           tx_cuda_type(decoded ? decoded->level->type : source->view->parts[0]->type),
+                           decoded ? "const float *coefficients, " : ""));
+  for (int k = 0; decoded && k < decoded->decoding->coefficients; k++)
+    tx_name_as(emitter, decoded->variables[k], tx_format(emitter->context, "coefficients[%d]", k), 0);
   tx_name_as(emitter, conversion->element,
              tx_format(emitter->context, "%s(element)", tx_cuda_type(conversion->element->type)), 0);
   tx_move_to_k_tile(writer, &work,

@@ -24,9 +24,11 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
   const tx_product_form *form = tiling->form;
   tx_expr row = tx_add(graph, tx_times(graph, round, rows_of_a_round(copiers)),
                        tx_quotient(graph, copiers->thread, TX_ROW_CHUNKS));
-  tx_expr deep = tx_times(graph, tx_remainder(graph, copiers->thread, TX_ROW_CHUNKS),
-                          tx_tile_depth(form) / TX_ROW_CHUNKS);
+  int width = TX_SWIZZLE_BYTES / tx_type_bytes(source->view->parts[0]->type);
+  tx_expr deep = tx_times(graph, tx_remainder(graph, copiers->thread, TX_ROW_CHUNKS), width / TX_ROW_CHUNKS);
   tx_expr across = row;
+  if (tx_tile_depth(form) > width) // a deep tile is several, one after another
+    deep = tx_add(graph, deep, tx_times(graph, tx_quotient(graph, row, tiling->sizes[source->axes[0]]), width));
   if (source->view->transposed) {
     int side = tx_tile_depth(form);
     across = tx_add(graph, tx_times(graph, tx_quotient(graph, row, side), side), deep);
@@ -38,11 +40,11 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
 
 // ---- Gathered rows
 
-// The squares of a transposed tile all have the same rows.
+// The squares of a transposed tile all have the same rows, and so have the parts of a deep one.
 static int count_distinct_rounds(const tx_copiers *copiers, const tx_matmul_source *source) {
   int side = tx_tile_depth(copiers->writer->tiling.form);
   return source->view->transposed ? TX_MAX(side / rows_of_a_round(copiers), 1)
-                                  : count_rounds(copiers, source);
+                                  : count_rounds(copiers, source) * TX_SWIZZLE_BYTES / tx_depth_bytes(copiers->writer->tiling.form);
 }
 
 static bool moves_with_k(const tx_tiling *tiling, const tx_view *view) {
@@ -67,7 +69,7 @@ static void gather_rows(const tx_copiers *copiers, tx_matmul_source *source, tx_
   locate_chunk(copiers, source, round, work.origin);
   tx_expr end =
       axis == tiling->form->depth && work.depth_end ? work.depth_end : tx_extent(tiling->form->axes[axis]);
-  tx_expr exists = axis == tiling->form->rows[0] && work.row_end
+  tx_expr exists = axis == tx_grouped_axis(tiling->form) && work.row_end
                        ? tx_move_to_grouped_row(tiling, &work, work.origin)
                        : tx_below(graph, work.origin[axis], end);
   tx_expr coordinate = tx_select(graph, exists, tx_at_point(tiling, dimension->coordinate, work.origin),

@@ -41,9 +41,13 @@ static tx_expr count_tiles_of_a_batch(const tx_matmul_writer *writer) {
                      tiling->counts[tiling->form->column]);
 }
 
-static void set_work_tiles(tx_matmul_writer *writer, tx_expr row_tiles) {
+static tx_expr *count_along_groups(tx_tiling *tiling) {
+  return tx_decodes(tiling->form) ? &tiling->counts[tiling->form->column] : &tiling->row_tiles;
+}
+
+static void set_work_tiles(tx_matmul_writer *writer, tx_expr grouped_tiles) {
   tx_graph *graph = writer->emitter->graph;
-  writer->tiling.row_tiles = row_tiles;
+  *count_along_groups(&writer->tiling) = grouped_tiles;
   tx_expr tiles = tx_multiply(graph, count_tiles_of_a_batch(writer), writer->tiling.batches);
   int64_t wave = writer->emitter->plan->variant.target.multiprocessors / writer->params->cluster;
   writer->whole_tiles = tx_integer(graph, wave * writer->params->whole_waves);
@@ -59,17 +63,17 @@ void tx_count_work_tiles(tx_matmul_writer *writer) {
   if (!groups->index)
     return;
   TX_LINE(emitter, "const GroupedTiles<%d, %d> grouped(%s);", (int)groups->index->range.high + 1,
-          writer->params->tile.rows, tx_pointer_to(emitter, groups->starts, false));
-  TX_LINE(emitter, "const int row_tiles = min(grouped.count(), %s);", tx_text(emitter, writer->row_tiles));
-  set_work_tiles(writer, tx_named_index(emitter, "row_tiles", writer->row_tiles->range.high + 1));
+          writer->tiling.sizes[tx_grouped_axis(writer->tiling.form)], tx_pointer_to(emitter, groups->starts, false));
+  TX_LINE(emitter, "const int row_tiles = min(grouped.count(), %s);", tx_text(emitter, writer->grouped_tiles));
+  set_work_tiles(writer, tx_named_index(emitter, "row_tiles", writer->grouped_tiles->range.high + 1));
 }
 
 static void find_group(const tx_matmul_writer *writer, tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
   const tx_product_form *form = writer->tiling.form;
-  int axis = form->rows[0];
+  int axis = tx_grouped_axis(form);
   TX_LINE(emitter, "const auto rows = grouped.find(%s);",
-          tx_text(emitter, tx_quotient(emitter->graph, work->origin[axis], writer->params->tile.rows)));
+          tx_text(emitter, tx_quotient(emitter->graph, work->origin[axis], writer->tiling.sizes[axis])));
   tx_name_as(emitter, form->groups.index, "rows.group", 0);
   work->origin[axis] = tx_named_index(emitter, "rows.first", tx_axis_size(form, axis));
   work->row_end = tx_named_index(emitter, "rows.end", tx_axis_size(form, axis) + 1);
@@ -277,7 +281,7 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
   tx_expr exists = form->row_count > 1
                        ? tx_boolean(graph, true)
                        : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
-                                  work->row_end ? work->row_end : tx_extent(form->axes[axis]));
+                                  work->row_end && !tx_decodes(form) ? work->row_end : tx_extent(form->axes[axis]));
   const char *test = tx_text(emitter, exists),
              *merging =
                  (writer->params->merging == TX_MAILED ? merge_by_mail : merge_in_workspace)(writer, work);
@@ -315,6 +319,19 @@ void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer
   tx_close(writer->emitter);
 }
 
+static void list_sources(tx_matmul_writer *writer) {
+  const tx_product_form *form = writer->matmul->forms;
+  const tx_matmul_params *params = writer->params;
+  int siblings = writer->matmul->siblings, as = tx_decodes(form) ? siblings : 1, a_bytes = params->b_offset / as;
+  for (int k = 0; k < as; k++)
+    TX_PUSH(writer->emitter->context, writer->sources,
+            (tx_matmul_source){&form[k].a, form->rows, form->row_count, k * a_bytes, a_bytes, .blocks = 1});
+  for (int k = 0; k < siblings / as; k++)
+    TX_PUSH(writer->emitter->context, writer->sources,
+            (tx_matmul_source){&form[k].b, &form->column, 1, params->b_offset + k * params->b_bytes,
+                               params->b_bytes, .blocks = params->cluster});
+}
+
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_matmul_params *params = emitter->params;
@@ -322,19 +339,14 @@ static void emit(tx_emitter *emitter) {
   const tx_product_form *form = writer.matmul->forms;
   const tx_tile_params *tile = &params->tile;
   writer.tiling = tx_tile_product(emitter, form, tile, tile->columns, tx_tile_depth(form));
-  writer.row_tiles = writer.tiling.row_tiles;
+  writer.grouped_tiles = *count_along_groups(&writer.tiling);
   if (form->groups.index) // each may end in a tile that is partly empty
-    writer.row_tiles = tx_min(graph, tx_plus(graph, writer.row_tiles, form->groups.index->range.high),
-                              tx_extent(form->axes[form->rows[0]]));
-  set_work_tiles(&writer, writer.row_tiles);
+    writer.grouped_tiles = tx_min(graph, tx_plus(graph, writer.grouped_tiles, form->groups.index->range.high),
+                              tx_extent(form->axes[tx_grouped_axis(form)]));
+  set_work_tiles(&writer, writer.grouped_tiles);
   tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
   writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);
-  TX_PUSH(emitter->context, writer.sources,
-          (tx_matmul_source){&form->a, form->rows, form->row_count, 0, params->b_offset, .blocks = 1});
-  for (int k = 0; k < writer.matmul->siblings; k++)
-    TX_PUSH(emitter->context, writer.sources,
-            (tx_matmul_source){&form[k].b, &form->column, 1, params->b_offset + k * params->b_bytes,
-                               params->b_bytes, .blocks = params->cluster});
+  list_sources(&writer);
   if (params->merging == TX_MAILED)
     TX_LINE(emitter, "ClusterMeeting meeting;");
   (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);

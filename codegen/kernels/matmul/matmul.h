@@ -22,7 +22,7 @@ typedef struct {
   const tx_matmul *matmul;
   const tx_matmul_params *params;
   TX_VECTOR(tx_matmul_source) sources;
-  tx_expr row_tiles;                // of a batch; with groups, the most that there can be
+  tx_expr grouped_tiles;            // the most that there can be along the grouped axis
   tx_expr work_tiles;               // for all clusters together; likewise, until tx_count_work_tiles
   tx_expr whole_tiles, split_tiles; // those that come first, and the tiles of which the rest are splits
   tx_expr k_tiles;                  // in each of the rest, unless the sum is ragged or guarded

@@ -3,6 +3,7 @@
 #include "codegen/tensor_core/wgmma.h"
 #include "codegen/kernels/matmul/convert.h"
 #include "codegen/kernels/matmul/fetch.h"
+#include "codegen/kernels/matmul/quantised.h"
 #include "codegen/tensor_core/copy.h"
 #include <string.h>
 
@@ -69,7 +70,7 @@ static void load_boxes(const tx_matmul_writer *writer, const tx_work_tile *work)
   TX_LINE(writer->emitter, "%s.producer_acquire();", writer->mainloop);
   TX_EACH (source, writer->sources)
     if (!source->view->gathered)
-      load_source(writer, source, work);
+      (source->view->conversion.decoded ? tx_load_shuffled : load_source)(writer, source, work);
 }
 
 // The whole warpgroup copies what is gathered, and one of its threads has TMA load the rest.
@@ -124,12 +125,22 @@ static void convert_b(const tx_matmul_writer *writer) {
   tx_close(emitter);
 }
 
+// What the main loop calls back, or NULL.
+static const char *define_callback(const tx_matmul_writer *writer, tx_work_tile work) {
+  const tx_product_form *form = writer->tiling.form;
+  if (tx_decodes(form))
+    return tx_define_decoder(writer, work);
+  if (form->scales.by_row)
+    return tx_define_scales(writer, work);
+  return tx_converts(form) ? tx_define_conversion(writer, &writer->sources.items[0], work) : NULL;
+}
+
 static void emit_mainloop(tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
   const char *arguments = tx_text(emitter, work ? tx_count_k_tiles(writer, work) : writer->k_tiles);
-  if (work && tx_converts(writer->tiling.form))
-    arguments = tx_format(emitter->context, "%s, %s", arguments,
-                          tx_define_conversion(writer, &writer->sources.items[0], *work));
+  const char *callback = work ? define_callback(writer, *work) : NULL;
+  if (callback)
+    arguments = tx_format(emitter->context, "%s, %s", arguments, callback);
   TX_LINE(emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array, arguments);
 }
 
@@ -173,7 +184,7 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   tx_graph *graph = emitter->graph;
   int turns = writer->params->mode == TX_PING_PONG ? 2 : 1, members = writer->params->tile.warps / turns;
   writer->member = tx_remainder(graph, warp, members);
-  bool is_narrow = tx_is_narrow(&writer->params->tile);
+  bool is_narrow = tx_stores_directly(writer->tiling.form, &writer->params->tile);
   tx_epilogue plan = writer->matmul->epilogue;
   plan.by_tma &= !tx_is_trimmed(&writer->params->tile);
   tx_epilogue_writer epilogue =
@@ -184,7 +195,7 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   tx_count_work_tiles(writer);
   tx_expr number = open_work_tiles(writer, tx_quotient(graph, warp, members), turns);
   tx_work_tile work = tx_decode_work_tile(writer, number);
-  if (work.row_end && turns == 1)
+  if (work.row_end && turns == 1 && !tx_decodes(writer->tiling.form))
     skip_empty_half(writer, &work);
   tx_declare_accumulators(writer, "");
   if (is_narrow)
@@ -213,11 +224,13 @@ static const char *configure_mainloop(const tx_matmul_writer *writer) {
   tx_open_matmul_config(writer);
   TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d,", params->tile.barriers,
           columns, params->cluster, params->mode == TX_PING_PONG);
-  if (tx_converts(form))
-    return tx_configure_conversions(writer);
   int gathered = 0;
   TX_EACH (source, writer->sources)
     gathered += source->view->gathered ? source->bytes * tx_count_parts(source->view) : 0;
+  if (tx_converts(form))
+    return tx_decodes(form) ? tx_configure_decoding(writer, gathered) : tx_configure_conversions(writer);
+  if (form->scales.by_row)
+    return tx_configure_scaling(writer, gathered);
   return tx_format(emitter->context, gathered ? "WgmmaMainloop<%s, %d>" : "WgmmaMainloop<%s>",
                    tx_close_matmul_config(writer), gathered);
 }
@@ -231,7 +244,7 @@ void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
   tx_set_blocks(emitter, tx_times(graph, clusters, params->cluster));
   TX_EACH (source, writer->sources)
     if (!source->view->gathered)
-      add_maps(tiling, source);
+      (source->view->conversion.decoded ? tx_add_shuffled_maps : add_maps)(tiling, source);
   writer->mainloop = tx_open_producers(tiling, configure_mainloop(writer));
   produce(writer);
   if (tx_converts_b(tiling->form))

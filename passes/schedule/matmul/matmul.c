@@ -15,10 +15,15 @@ static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   return a->rank == b->rank;
 }
 
+static bool share_an_operand(const tx_product_form *first, const tx_product_form *other) {
+  const tx_view *a = tx_decodes(first) ? &first->b : &first->a, *b = tx_decodes(first) ? &other->b : &other->a;
+  return a->parts[0] == b->parts[0] && has_same_dimensions(a, b) && first->rows[0] == other->rows[0] &&
+         first->scales.by_row == other->scales.by_row;
+}
+
 static bool are_siblings(tx_graph *graph, const tx_product_form *first, const tx_product_form *other) {
   return first->count == other->count && tx_are_same(first->axes, other->axes, first->count) &&
-         first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
-         has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
+         share_an_operand(first, other) && tx_precision_parts(first) == 1 && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed &&
          first->b.gathered == other->b.gathered && first->groups.starts == other->groups.starts &&
          first->groups.row == other->groups.row && first->length == other->length &&
@@ -32,7 +37,7 @@ static bool are_siblings(tx_graph *graph, const tx_product_form *first, const tx
 static bool can_reduce_subtiles(const tx_product_form *form, const tx_stage *splits) {
   tx_expr columns = splits->unsplit_columns ? splits->unsplit_columns : splits->shape[1];
   if (form->column != form->outputs - 1 || tx_extent(form->axes[form->column]) != columns ||
-      form->groups.index)
+      form->groups.index || tx_decodes(form))
     return false;
   return splits->unsplit_columns || (form->outputs == 2 && form->row_count == 1);
 }
@@ -130,9 +135,18 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
   if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
-  if (!form->guard && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
+  if (!form->guard && !tx_groups_columns(form) && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
     matmul->mask = tx_find_output_mask(graph, kernel, form);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
+}
+
+static void lay_out_decoded_stage(const tx_matmul *matmul, tx_matmul_params *params) {
+  enum { ALIGNMENT = 8 * TX_SWIZZLE_BYTES };
+  const tx_product_form *form = matmul->forms;
+  int rows = params->tile.rows, a_bytes = tx_count_level_bytes(form, rows) + tx_count_coefficient_bytes(form, rows);
+  params->b_offset = matmul->siblings * (int)tx_divide_up(a_bytes, ALIGNMENT) * ALIGNMENT;
+  params->b_bytes = params->tile.columns * tx_depth_bytes(form);
+  params->part_bytes = params->stage_bytes = params->b_offset + params->b_bytes;
 }
 
 static void lay_out_stage(const tx_matmul *matmul, tx_matmul_params *params) {
@@ -148,7 +162,7 @@ static void lay_out_stage(const tx_matmul *matmul, tx_matmul_params *params) {
 static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matmul,
                                   tx_matmul_params *params) {
   tx_tile_params *tile = &params->tile;
-  lay_out_stage(matmul, params);
+  (tx_decodes(matmul->forms) ? lay_out_decoded_stage : lay_out_stage)(matmul, params);
   int converted_stages = tx_converts_b(matmul->forms) ? TX_CONVERTED_STAGES : 0,
       converted_bytes = tile->columns * tx_depth_bytes(matmul->forms) * tx_precision_parts(matmul->forms);
   for (tile->stages = tile->family->most_stages; tile->stages >= 2; tile->stages--) {
@@ -182,12 +196,10 @@ static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matm
 }
 
 // Each group is expected to leave half a tile empty, and to have a tile at all if there are rows enough.
-static int64_t count_row_tiles(const tx_product_form *form, int rows) {
-  int box[TX_MOST_ROW_AXES];
-  int64_t tiles = tx_shape_box(form, rows, box);
-  if (!form->groups.index)
+static int64_t count_tiles_along(const tx_product_form *form, int axis, int64_t tiles) {
+  if (!form->groups.index || axis != tx_grouped_axis(form))
     return tiles;
-  int64_t groups = TX_MIN(form->groups.index->range.high + 1, tx_axis_size(form, form->rows[0]));
+  int64_t groups = TX_MIN(form->groups.index->range.high + 1, tx_axis_size(form, axis));
   return TX_MAX(tiles + groups / 2, groups);
 }
 
@@ -196,13 +208,14 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_product_form *form = matmul->forms;
   tx_tile_params *tile = &params.tile;
-  int64_t row_tiles = count_row_tiles(form, tile->rows);
+  int box[TX_MOST_ROW_AXES];
+  int64_t row_tiles = count_tiles_along(form, form->rows[0], tx_shape_box(form, tile->rows, box));
   if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < 2) ||
       !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
-                 (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
+                 (double)count_tiles_along(form, form->column, tx_divide_up(tx_axis_size(form, form->column), tile->columns));
   // On an H200, a split over several axes took a fifth longer in a cluster.
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, INT_MAX)
@@ -223,8 +236,10 @@ void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidate
 tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params) {
   static const char *const words[] = {"", [TX_PING_PONG] = ", ping-pong", [TX_OVERLAPPED] = ", overlapped"};
   const tx_matmul_params *matmul = params;
-  (void)kernel;
+  const tx_product_form *form = ((const tx_matmul *)kernel->lowered)->forms;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  if (tx_decodes(form) || form->scales.by_row)
+    tx_write(text, tx_decodes(form) ? ", decoding" : ", scaling");
   if (tx_is_trimmed(&matmul->tile))
     tx_write(text, ", trimmed");
   if (matmul->skips)

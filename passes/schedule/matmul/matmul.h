@@ -49,13 +49,18 @@ typedef struct {
   bool skips;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
   // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B. An operand
-  // that is converted has only a first part.
+  // that is converted has only a first part. Where A is decoded, each sibling has its own, and all share B.
   int b_offset, b_bytes, part_bytes, stage_bytes;
   int converted; // after the stages, where the tiles of B go once they are converted
 } tx_matmul_params;
 
 // It has less than a subtile of each sibling, and is stored straight from the accumulators.
 static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->columns < TX_SUBTILE_COLUMNS; }
+
+// So are those whose columns have groups, since each column goes to a place of its own.
+static inline bool tx_stores_directly(const tx_product_form *form, const tx_tile_params *tile) {
+  return tx_is_narrow(tile) || tx_groups_columns(form);
+}
 
 // It ends within a subtile, so that the tiles just fill their waves. The threads store it, since TMA would go
 // on into the next.
@@ -72,9 +77,21 @@ static inline int tx_depth_bytes(const tx_product_form *form) {
   return tx_tile_depth(form) * tx_type_bytes(tx_operand_type(form));
 }
 
+// Of a stage, for so many rows of an operand that is decoded.
+static inline int tx_count_level_bytes(const tx_product_form *form, int rows) {
+  return rows * tx_tile_depth(form) * form->a.conversion.decoded->decoding->bits / 8;
+}
+static inline int tx_count_coefficient_bytes(const tx_product_form *form, int rows) {
+  const tx_decoded *decoded = form->a.conversion.decoded;
+  if (!decoded->coefficients)
+    return 0;
+  return rows / TX_SHUFFLED_ROWS * TX_SWIZZLE_BYTES *
+         (int)tx_count_coefficient_lines(decoded->decoding, decoded->coefficients->type, tx_tile_depth(form));
+}
+
 // Of one instruction. With two levels, the inner accumulators take registers too.
 static inline int tx_instruction_columns(const tx_matmul *matmul, const tx_matmul_params *params) {
-  int columns = params->tile.columns * matmul->siblings;
+  int columns = params->tile.columns * (tx_decodes(matmul->forms) ? 1 : matmul->siblings);
   return tx_accumulates_in_two_levels(matmul->forms) && columns > 128 ? columns / 2 : columns;
 }
 

@@ -25,6 +25,8 @@ static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
 // many elements of B in a cycle.
 static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
 static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
+// To decode 64 rows of 16 levels.
+static const double AFFINE_SLICE_CYCLES = 20, SLICE_CYCLES = 40, EXPOSED_DECODING = 0.3;
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
@@ -49,9 +51,21 @@ static double count_moved_rows(const tx_matmul *matmul, const tx_matmul_params *
          (params->stage_bytes + THREAD_ACCESS_FACTOR * by_threads) / TX_SWIZZLE_BYTES;
 }
 
+// The tensor cores and the decoding overlap, the better if both consumers work at once.
+static double count_decoded_step(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const tx_product_form *form = matmul->forms;
+  double slices = (double)params->tile.rows / 64 * matmul->siblings * tx_tile_depth(form) / 16,
+         decoding = form->a.conversion.decoded->decoding->is_affine ? AFFINE_SLICE_CYCLES : SLICE_CYCLES,
+         multiplying = 16 * params->tile.columns / tx_wgmma.outputs_per_cycle,
+         exposed = params->mode == TX_PING_PONG ? 1 : EXPOSED_DECODING;
+  return slices * (TX_MAX(decoding, multiplying) + exposed * TX_MIN(decoding, multiplying));
+}
+
 // Of one tile of K, where its loads keep up.
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
   const tx_product_form *form = matmul->forms;
+  if (tx_decodes(form))
+    return count_decoded_step(matmul, params);
   double columns = params->tile.columns * matmul->siblings,
          passes = (double)tx_depth_bytes(form) / TX_SWIZZLE_BYTES * tx_count_partial_products(form);
   double cycles = TX_MAX(params->tile.rows * columns / tx_wgmma.outputs_per_cycle * passes,
@@ -71,7 +85,8 @@ static double count_loaded_bytes(const tx_view *view, double bytes) {
 // Of one tile of K, with so many rows that exist.
 static double count_loading(const tx_matmul *matmul, const tx_matmul_params *params, double rows) {
   double a_bytes = count_loaded_bytes(&matmul->forms->a, rows / params->tile.rows * params->b_offset),
-         b_bytes = count_loaded_bytes(&matmul->forms->b, params->b_bytes * matmul->siblings);
+         b_bytes = count_loaded_bytes(&matmul->forms->b,
+ params->b_bytes * (tx_decodes(matmul->forms) ? 1 : matmul->siblings));
   return (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
 }
 
@@ -123,6 +138,8 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   const tx_product_form *form = matmul->forms;
   int accumulators = tx_count_accumulators(matmul, params), columns = tx_instruction_columns(matmul, params);
   bool is_ping_pong = params->mode == TX_PING_PONG, has_two_levels = tx_accumulates_in_two_levels(form);
+  if (tx_decodes(form))
+    return accumulators <= MOST_ACCUMULATORS;
   if (tx_converts(form)) {
     int fragments = tx_depth_bytes(form) / 8 *
                     (has_two_levels ? tx_precision_parts(form) : params->warp_rows / TX_ACCUMULATOR_ROWS);
@@ -205,8 +222,25 @@ static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates
   }
 }
 
+// The threads that gather take 16 columns at a time.
+static void list_decoding_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
+  int fewest = tx_gathers(form) ? 2 * FEWEST_COLUMNS : FEWEST_COLUMNS,
+      most = tx_groups_columns(form) ? MOST_COLUMNS / 2 : MOST_COLUMNS;
+  for (int columns = fewest; columns <= most; columns += TX_MIN(columns, TX_SUBTILE_COLUMNS)) {
+    for (int rows = 64; rows <= 256; rows *= 2)
+      list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
+    if (columns >= tx_axis_size(form, form->column))
+      break;
+  }
+}
+
 void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
+  if (tx_decodes(matmul->forms)) {
+    list_decoding_tiles(analysis, candidates);
+    return;
+  }
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= MOST_COLUMNS; columns += 64) {
       list_tile(analysis, candidates, rows, columns, TX_COOPERATIVE);

@@ -125,4 +125,31 @@ inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long
   tx_sim.hopper->wgmma(&product, line);
 }
 
+template <Operand TYPE> inline unsigned pair_fma(unsigned a, unsigned b, unsigned c) {
+  float results[2];
+  for (int half = 0; half < 2; half++) {
+    const auto value = [&](unsigned word) {
+      return TYPE == Operand::of_f16 ? f16_value(word >> 16 * half) : __uint_as_float(word >> 16 * half << 16);
+    };
+    results[half] = fmaf(value(a), value(b), value(c));
+  }
+  return TYPE == Operand::of_f16 ? f16_bits(results[0]) | unsigned(f16_bits(results[1])) << 16
+                                 : bf16_pair_bits(results[0], results[1]);
+}
+template <Operand TYPE> inline unsigned pair_add(unsigned a, unsigned b) {
+  return pair_fma<TYPE>(a, TYPE == Operand::of_f16 ? 0x3c003c00 : 0x3f803f80, b);
+}
+template <Operand TYPE> inline unsigned pair_multiply(unsigned a, unsigned b) {
+  return pair_fma<TYPE>(a, b, 0x80008000);
+}
+
+inline unsigned pair_of_half(unsigned word, int half) { return (word >> 16 * half & 0xffff) * 0x10001; }
+
+inline unsigned f16_pair_of_e4m3(unsigned short bytes) {
+  const auto widened = [](unsigned bits) -> unsigned {
+    return (bits & 0x7f) == 0x7f ? 0x7fff : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
+  };
+  return widened(bytes & 0xff) | widened(bytes >> 8) << 16;
+}
+
 #endif
