@@ -16,11 +16,15 @@
 #include "passes/gemm/symmetry.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
+#include <stdlib.h>
 
 enum {
   FEWEST_ROWS = TX_FEW_ROWS + 1,
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,
+  // With fewer rows `gemv` keeps up with the memory, and with less work its fusions count for more.
+  FEWEST_DECODED_ROWS = 3,
+  LEAST_DECODED_WORK = 1 << 22,
   LEAST_SPLIT_WORK = 1 << 21,
   HARMLESS_ELEMENTS = 1 << 30,
   MOST_GROWTH = 32
@@ -59,6 +63,7 @@ typedef struct {
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_expr block_scale; // or NULL
+  bool must_decode;    // it has too few rows for the tensor cores otherwise
   tx_dtype type;
   int parts;
   unsigned taps;                         // of a convolution, as bits
@@ -130,6 +135,9 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth && !sum->length; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
+  if (preparer->must_decode)
+    return narrower >= (getenv("TX_QF") ? atoi(getenv("TX_QF")) : FEWEST_DECODED_ROWS) && narrower < FEWEST_ROWS &&
+           tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_DECODED_WORK);
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
   return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
@@ -389,7 +397,8 @@ static double time_of_product(preparer *preparer, const operand *a, const operan
   note_layouts(preparer, a, b);
   mark_as_product(preparer, &trial);
   tx_product_form form;
-  if ((a->decoding && b->decoding) || !tx_form_of_product(preparer->graph, &trial, &form))
+  if ((a->decoding && b->decoding) || !tx_form_of_product(preparer->graph, &trial, &form) ||
+      (preparer->must_decode && !(tx_decodes(&form) && tx_axis_size(&form, form.rows[0]) >= TX_SHUFFLED_ROWS)))
     return INFINITY;
   double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
                 tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
@@ -476,6 +485,11 @@ static bool takes_a_triangle(const preparer *preparer) {
          tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
 }
 
+static bool recognise_few_rows(preparer *preparer, const tx_stage *sum) {
+  preparer->must_decode = true;
+  return recognise(preparer, sum);
+}
+
 static bool prepare_with_block_scales(preparer preparer, tx_stage *sum) {
   tx_graph *graph = preparer.graph;
   int recomputed = graph->recomputed.count;
@@ -498,7 +512,8 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
   if (sum->is_direct || prepare_with_block_scales(*preparer, sum) ||
-      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
+      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)) &&
+ !recognise_few_rows(preparer, sum)))
     return;
   const tx_stage *model = preparer->sum;
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
