@@ -22,6 +22,7 @@ typedef struct {
   int blocks_per_sm;
   bool reads_once;     // whole rows of its operands, each by one block
   bool rolls_epilogue; // the loop over subtiles is not unrolled
+  bool lacks_staging;  // its epilogue has no use for the buffers
   int staging, barriers,
       shared_bytes;         // in shared memory, which starts with the operands: two offsets, and its end
   int loads, load_barriers; // where the warps stage the tiles that the epilogue loads; 0 if they do not

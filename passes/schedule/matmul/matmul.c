@@ -147,6 +147,7 @@ static void lay_out_decoded_stage(const tx_matmul *matmul, tx_matmul_params *par
   params->b_offset = matmul->siblings * (int)tx_divide_up(a_bytes, ALIGNMENT) * ALIGNMENT;
   params->b_bytes = params->tile.columns * tx_depth_bytes(form);
   params->part_bytes = params->stage_bytes = params->b_offset + params->b_bytes;
+  params->tile.lacks_staging = tx_stores_directly(form, &params->tile);
 }
 
 static void lay_out_stage(const tx_matmul *matmul, tx_matmul_params *params) {
