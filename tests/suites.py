@@ -33,6 +33,7 @@ LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
 CONVOLUTIONS = "convolutions --set TX_THRESHOLD_DIVISOR=64"
 SAVINGS = "savings --set TX_THRESHOLD_DIVISOR=4096"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
+QUANTISED = "quantised --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
 HOST = [
@@ -116,6 +117,12 @@ HOST = [
         f"{EXPERTS} --schedules 0 --count 6",
         sampled=f"{EXPERTS} --schedules 0 --count 6 --stride 2",
     ),
+    Row(
+        "quantised",
+        kernels,
+        f"{QUANTISED} --schedules 0,3 --count 24",
+        sampled=f"{QUANTISED} --schedules 0 --count 9",
+    ),
     Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'", sampled=None),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
@@ -172,6 +179,11 @@ GPU = [
     ),
     *watched("templates", "templates --schedules 0"),
     *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
+    *watched(
+        "quantised",
+        f"{QUANTISED} --schedules 0 --count 0 --only experts/0",
+        long=f"{QUANTISED} --schedules 0 --count 30",
+    ),
     *watched("loops", f"{LOOPS} --schedules 0 --count 6", long=f"{LOOPS} --schedules 0 --count 60"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
@@ -224,6 +236,12 @@ GPU = [
     Row("loops", kernels, f"{LOOPS} --schedules 0 --count 30", long=f"{LOOPS} --schedules 0,1,3 --count 300"),
     Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0,3", long=f"{EXPERTS} --every-schedule --count 200"),
+    Row(
+        "quantised",
+        kernels,
+        f"{QUANTISED} --schedules 0 --count 12",
+        long=f"{QUANTISED} --every-schedule --count 200",
+    ),
     Row(
         "experts-mma",
         kernels,

@@ -170,11 +170,11 @@ __device__ inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigne
                                 int accumulates);
 
 // pair_add, pair_multiply, pair_fma: of two 16-bit floats in each word, rounded once.
-#define ON_PAIRS(OPERATION, OPERANDS, ...)                               \
-  if constexpr (TYPE == Operand::of_f16)                                 \
-    asm(OPERATION ".rn.f16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__);    \
-  else                                                                   \
-    asm(OPERATION ".rn.bf16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__);   \
+#define ON_PAIRS(OPERATION, OPERANDS, ...)                             \
+  if constexpr (TYPE == Operand::of_f16)                               \
+    asm(OPERATION ".rn.f16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__);  \
+  else                                                                 \
+    asm(OPERATION ".rn.bf16x2 " OPERANDS ";" : "+r"(a) : __VA_ARGS__); \
   return a
 template <Operand TYPE> __device__ inline unsigned pair_add(unsigned a, unsigned b) {
   ON_PAIRS("add", "%0, %0, %1", "r"(b));

@@ -1,16 +1,19 @@
 // A product's main loops by wgmma for quantised operands (ir/plan/quantised.h).
 
-// AffineLevels: decodes 4-bit levels two at a time. Under the exponent of the magic number, each counts as itself.
+// AffineLevels: decodes 4-bit levels two at a time. Under the exponent of the magic number, each counts as
+// itself.
 template <Operand TYPE, class T, bool HAS_OFFSET, bool HAS_BIAS, int OFFSET> struct AffineLevels {
   static constexpr u32 MAGIC = TYPE == Operand::of_f16 ? 0x64006400 : 0x43004300;
 
-  __device__ void operator()(u32 *a, const u32 *levels, const Vector<T, 2> *coefficients, int, int, int) const {
+  __device__ void operator()(u32 *a, const u32 *levels, const Vector<T, 2> *coefficients, int, int,
+                             int) const {
     constexpr float CONSTANT[] = {OFFSET, OFFSET};
     UNROLL for (int word = 0; word < 4; word++) {
       const auto own = [&](int number) { return pair_of_half(coefficients[number].words[0], word % 2); };
       const u32 raised = masked_xor(*levels >> 4 * word, 0x000f000f, MAGIC),
                 sum = pair_add<TYPE>(raised, HAS_OFFSET ? own(1) : packed<T>(CONSTANT));
-      a[word] = HAS_BIAS ? pair_fma<TYPE>(sum, own(0), own(1 + HAS_OFFSET)) : pair_multiply<TYPE>(sum, own(0));
+      a[word] =
+          HAS_BIAS ? pair_fma<TYPE>(sum, own(0), own(1 + HAS_OFFSET)) : pair_multiply<TYPE>(sum, own(0));
     }
   }
 };
@@ -31,7 +34,8 @@ template <class T, class Level, int BITS, int COUNT, class Decode> struct AnyLev
   Decode decode;
 
   template <class Coefficients>
-  __device__ void operator()(u32 *a, const u32 *levels, const Coefficients *coefficients, int step, int row, int deep) const {
+  __device__ void operator()(u32 *a, const u32 *levels, const Coefficients *coefficients, int step, int row,
+                             int deep) const {
     UNROLL for (int word = 0; word < 4; word++) {
       float own[COUNT + 1], values[2];
       UNROLL for (int k = 0; k < COUNT; k++) own[k] = float(coefficients[k][word % 2]);
@@ -44,14 +48,15 @@ template <class T, class Level, int BITS, int COUNT, class Decode> struct AnyLev
   }
 };
 
-// DecodingMainloop: A is decoded in the consumers' registers, by `decode(a, levels, coefficients, step, row, deep)`
-// for each slice of 16 along K. Siblings have an A each, and share their B.
+// DecodingMainloop: A is decoded in the consumers' registers, by `decode(a, levels, coefficients, step, row,
+// deep)` for each slice of 16 along K. Siblings have an A each, and share their B.
 template <Operand TYPE, class Accumulator, class C, class Coefficient, int GATHERED_BYTES>
 struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   using Base = WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES>;
   using Base::consumer, Base::pipeline;
   using typename Base::Accumulators;
-  // A piece is four slices of one block of rows. So many slices are issued together, while the next are decoded.
+  // A piece is four slices of one block of rows. So many slices are issued together, while the next are
+  // decoded.
   static constexpr int BLOCKS = C::ROW_BLOCKS * C::SIBLINGS, PIECES = C::DEPTH / 64 * BLOCKS;
   static constexpr int TOGETHER = PIECES > 1 ? 4 : 2, N = C::WGMMA_N / 2;
   static constexpr int VECTORS = C::BITS / 4, GROUPS = (63 + C::GROUP) / C::GROUP; // of a piece
@@ -75,7 +80,8 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
 
   __device__ Piece take(int piece) const {
     constexpr u32 RUN = 64 * sizeof(Coefficient), STEP_GROUPS = (C::DEPTH + C::GROUP - 1) / C::GROUP;
-    const char *const a = shared + pipeline.stage() * C::STAGE_BYTES + piece % BLOCKS / C::ROW_BLOCKS * C::A_BYTES;
+    const char *const a =
+        shared + pipeline.stage() * C::STAGE_BYTES + piece % BLOCKS / C::ROW_BLOCKS * C::A_BYTES;
     const u32 thread = threadIdx.x % 128, block = block_of(piece), along = piece / BLOCKS;
     Piece taken;
     UNROLL for (int k = 0; k < VECTORS; k++) taken.levels[k] = *reinterpret_cast<const Vector<u32, 4> *>(
@@ -83,8 +89,8 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
     UNROLL for (int group = 0; group < GROUPS; group++) {
       const u32 first = (block * STEP_GROUPS + along * 64 / C::GROUP + group) * C::COEFFICIENTS;
       UNROLL for (int k = 0; k < C::COEFFICIENTS; k++) taken.coefficients[group][k] =
-          *reinterpret_cast<const Vector<Coefficient, 2> *>(a + C::LEVEL_BYTES +
-                                                            swizzled((first + k) * RUN + thread / 4 * RUN / 32));
+          *reinterpret_cast<const Vector<Coefficient, 2> *>(
+              a + C::LEVEL_BYTES + swizzled((first + k) * RUN + thread / 4 * RUN / 32));
     }
     return taken;
   }
@@ -104,8 +110,8 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
     auto &own = reinterpret_cast<float(&)[N]>(acc[piece % C::ROW_BLOCKS][piece % BLOCKS / C::ROW_BLOCKS * N]);
     const u32 b = Base::stage() + C::B_OFFSET + along * C::WGMMA_N * 128;
     wgmma_fence();
-    UNROLL for (int k = 0; k < TOGETHER; k++) wgmma_rs<TYPE, false>(
-        own, a + 4 * k, matrix_descriptor<false>(b, first + k), true);
+    UNROLL for (int k = 0; k < TOGETHER; k++)
+        wgmma_rs<TYPE, false>(own, a + 4 * k, matrix_descriptor<false>(b, first + k), true);
     wgmma_commit();
     wgmma_wait<1>();
   }
@@ -139,8 +145,8 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   }
 };
 
-// ScalingMainloop: each step's product of 8-bit floats is scaled as it joins the total. `fetch(scales, step)` is
-// called a step ahead, since it loads from global memory.
+// ScalingMainloop: each step's product of 8-bit floats is scaled as it joins the total. `fetch(scales, step)`
+// is called a step ahead, since it loads from global memory.
 template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES>
 struct ScalingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   using Base = WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES>;

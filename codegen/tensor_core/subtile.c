@@ -72,7 +72,8 @@ tx_kernel tx_place_on_accumulators(const tx_subtile *subtile, tx_kernel kernel, 
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
-  int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 && !tx_groups_columns(form) ? 2 : 1;
+  int lanes =
+      tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 && !tx_groups_columns(form) ? 2 : 1;
   *fragment = tx_new_fragment(emitter, columns / 2 / lanes, lanes);
   tx_expr at = tx_times(graph, fragment->step, lanes);
   tx_expr row = tx_own_row(emitter, tx_remainder(graph, tx_quotient(graph, at, 2), 2));

@@ -104,7 +104,8 @@ static bool take_factor(tx_graph *graph, const tx_stage *product, tx_expr factor
       factor->operands[0]->type == TX_F32)
     factor = factor->operands[0];
   tx_expr element = tx_variable(graph, read->type);
-  *side = (tx_product_operand){{read}, 1, {tx_substitute(graph, factor, &read, &element, 1), .element = element}};
+  *side =
+      (tx_product_operand){{read}, 1, {tx_substitute(graph, factor, &read, &element, 1), .element = element}};
   return true;
 }
 

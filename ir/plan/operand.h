@@ -10,7 +10,8 @@ enum { TX_PRECISION_PARTS = 3 };
 typedef struct {
   tx_expr value;   // it may also read small tensors; NULL if the tensor cores take the tile as it is
   tx_expr element; // a variable
-  const tx_decoded *decoded; // NULL; or the element is a level, and the tile that is read only stands for those
+  const tx_decoded
+      *decoded; // NULL; or the element is a level, and the tile that is read only stands for those
 } tx_conversion;
 
 typedef struct {

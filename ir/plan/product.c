@@ -381,8 +381,9 @@ static bool find_decoded_axes(tx_graph *graph, const access sides[2], tx_product
       form->row_count = 1;
     }
     if (is_own_axis(graph, form, axis, &sides[1], &sides[0]) &&
-        (form->groups.index ? is_irregular(graph, form, index)
-                            : form->column < 0 || tx_axis_size(form, axis) >= tx_axis_size(form, form->column)))
+        (form->groups.index
+             ? is_irregular(graph, form, index)
+             : form->column < 0 || tx_axis_size(form, axis) >= tx_axis_size(form, form->column)))
       form->column = axis;
   }
   return form->count == form->outputs + 1 && form->row_count == 1 && form->column >= 0 &&
@@ -427,7 +428,8 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_product_ope
   int chosen = !a->conversion.decoded;
   tx_expr reads[] = {a->reads[0], b->reads[0]}, in_group = take_groups(graph, reads[chosen], &form->groups);
   if (b->conversion.decoded || !split_read(graph, reads[1 - chosen], NULL, &sides[1 - chosen]) ||
-      !split_read(graph, in_group, form->groups.index, &sides[chosen]) || (form->groups.index && form->length))
+      !split_read(graph, in_group, form->groups.index, &sides[chosen]) ||
+      (form->groups.index && form->length))
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
   sides[0].conversion = a->conversion;
@@ -519,10 +521,13 @@ double tx_product_fill(const tx_product_form *form) {
 
 int tx_decoded_depth(const tx_product_form *form) {
   enum { B_ELEMENTS = 8192, DEEPEST_BITS = 1024 };
-  int64_t columns = tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
+  int64_t columns =
+      tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
   int depth = DEEPEST_BITS / form->a.conversion.decoded->decoding->bits;
-  if (getenv("TX_QD")) return atoi(getenv("TX_QD"));
-  while (depth > TX_SHUFFLED_DEPTH && (depth * columns > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
+  if (getenv("TX_QD"))
+    return atoi(getenv("TX_QD"));
+  while (depth > TX_SHUFFLED_DEPTH &&
+         (depth * columns > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
     depth /= 2;
   return depth;
 }

@@ -107,7 +107,9 @@ static inline bool tx_gathers(const tx_product_form *form) { return form->a.gath
 static inline bool tx_converts(const tx_product_form *form) { return form->a.conversion.value; }
 static inline bool tx_converts_b(const tx_product_form *form) { return form->b.conversion.value; }
 static inline bool tx_decodes(const tx_product_form *form) { return form->a.conversion.decoded; }
-static inline bool tx_groups_columns(const tx_product_form *form) { return form->groups.index && tx_decodes(form); }
+static inline bool tx_groups_columns(const tx_product_form *form) {
+  return form->groups.index && tx_decodes(form);
+}
 static inline int tx_grouped_axis(const tx_product_form *form) {
   return tx_decodes(form) ? form->column : form->rows[0];
 }

@@ -1,6 +1,7 @@
-// A thread of the warpgroup has two rows, eight apart, and in each slice of 16 along K two pairs of neighbours,
-// eight apart. Its levels come in vectors of 16 bytes, slice by slice, and the 128 threads' vectors lie side by
-// side. Those of 4 bits have a pair in the same place of a word's two halves, so that one mask takes both.
+// A thread of the warpgroup has two rows, eight apart, and in each slice of 16 along K two pairs of
+// neighbours, eight apart. Its levels come in vectors of 16 bytes, slice by slice, and the 128 threads'
+// vectors lie side by side. Those of 4 bits have a pair in the same place of a word's two halves, so that one
+// mask takes both.
 #include "ir/plan/quantised.h"
 #include "ir/analysis/factors.h"
 #include "ir/domain.h"
@@ -39,7 +40,8 @@ tx_place tx_place_of_level(tx_graph *graph, const tx_decoding *decoding, const t
           slice = append_digit(graph, tx_quotient(graph, offset, (int64_t)VECTOR_BYTES * THREADS), slices,
                                digit(graph, offset, bytes, slices));
   tx_expr half = bytes == 4 ? tx_integer(graph, 0) : digit(graph, offset, 2, 2),
-          side = digit(graph, offset, bytes == 4 ? 1 : 4, 2), odd = digit(graph, offset, bytes == 4 ? 2 : 1, 2),
+          side = digit(graph, offset, bytes == 4 ? 1 : 4, 2),
+          odd = digit(graph, offset, bytes == 4 ? 2 : 1, 2),
           pair = append_digit(graph, append_digit(graph, slice, 2, side), 4, tx_remainder(graph, thread, 4));
   return (tx_place){subscripts[0], row_of_pair(graph, subscripts[1], tx_quotient(graph, thread, 4), half),
                     append_digit(graph, pair, 2, odd)};
@@ -48,7 +50,8 @@ tx_place tx_place_of_level(tx_graph *graph, const tx_decoding *decoding, const t
 tx_expr tx_level_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *levels, tx_place place) {
   int bytes = decoding->bits, slices = VECTOR_BYTES / bytes;
   tx_expr thread = append_digit(graph, pair_of_row(graph, place.row), 4, digit(graph, place.deep, 2, 4)),
-          vector = append_digit(graph, tx_quotient(graph, place.deep, (int64_t)SLICE * slices), THREADS, thread),
+          vector =
+              append_digit(graph, tx_quotient(graph, place.deep, (int64_t)SLICE * slices), THREADS, thread),
           slice = append_digit(graph, vector, slices, digit(graph, place.deep, SLICE, slices));
   tx_expr half = digit(graph, place.row, 8, 2), side = digit(graph, place.deep, 8, 2),
           odd = digit(graph, place.deep, 1, 2),
@@ -73,8 +76,8 @@ tx_place tx_place_of_coefficient(tx_graph *graph, const tx_decoding *decoding, c
                     tx_times(graph, group, decoding->group)};
 }
 
-tx_expr tx_coefficient_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *coefficients, tx_place place,
-                          int number) {
+tx_expr tx_coefficient_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *coefficients,
+                          tx_place place, int number) {
   tx_expr run = append_digit(graph, tx_quotient(graph, place.deep, decoding->group), decoding->coefficients,
                              tx_integer(graph, number)),
           pair = append_digit(graph, run, TX_SHUFFLED_ROWS / 2, pair_of_row(graph, place.row));
@@ -119,12 +122,14 @@ const tx_decoded *tx_as_decoded(tx_graph *graph, const tx_stage *product, tx_exp
   tx_place place = {levels->operands[0], product->domain[__builtin_ctz(rows)],
                     tx_position(graph, product->domain + product->rank, product->depth - product->rank)};
   tx_decoded found = {decoding, levels->stage, coefficients ? coefficients->stage : NULL,
-                      .value = factor->operands[0], .read = read_stand_in(graph, product, levels->stage, place)};
+                      .value = factor->operands[0],
+                      .read = read_stand_in(graph, product, levels->stage, place)};
   found.level = name_part(graph, &found, tx_level_at(graph, decoding, found.levels, place));
   for (int k = 0; coefficients && k < decoding->coefficients; k++)
     found.variables[k] =
         name_part(graph, &found, tx_coefficient_at(graph, decoding, found.coefficients, place, k));
-  bool is_whole = !find_shuffled_read(graph, found.value, true) && !find_shuffled_read(graph, found.value, false);
+  bool is_whole =
+      !find_shuffled_read(graph, found.value, true) && !find_shuffled_read(graph, found.value, false);
   return is_whole ? tx_duplicate(graph->context, &found, 1, sizeof found) : NULL;
 }
 
@@ -132,7 +137,8 @@ bool tx_are_stored_alike(const tx_decoded *a, const tx_decoded *b) {
   const tx_decoding *first = a->decoding, *second = b->decoding;
   return first->bits == second->bits && first->group == second->group &&
          first->coefficients == second->coefficients && first->is_affine == second->is_affine &&
-         a->levels->type == b->levels->type && (!a->coefficients || a->coefficients->type == b->coefficients->type);
+         a->levels->type == b->levels->type &&
+         (!a->coefficients || a->coefficients->type == b->coefficients->type);
 }
 
 // ---- Scales for blocks
@@ -142,8 +148,8 @@ static bool is_product_or_quotient(void *state, tx_expr node) {
   return node->op == TX_OP_MULTIPLY || node->op == TX_OP_DIVIDE || node->op == TX_OP_FAST_DIVIDE;
 }
 
-bool tx_split_block_scale(tx_graph *graph, tx_expr scale, tx_exprs rows, tx_expr column, tx_expr deep, int depth,
-                          tx_block_scales *scales) {
+bool tx_split_block_scale(tx_graph *graph, tx_expr scale, tx_exprs rows, tx_expr column, tx_expr deep,
+                          int depth, tx_block_scales *scales) {
   tx_expr sides[2] = {0};
   tx_factors factors = tx_list_factors(graph, scale, is_product_or_quotient, NULL);
   TX_EACH (factor, factors) {

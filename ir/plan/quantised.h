@@ -1,6 +1,6 @@
 // Quantised operands of products. Weights that are decoded are **levels** of 4 or 8 bits, and a few
-// **coefficients** for each group along K, such as a scale and a zero point. Both are shuffled at load, so that
-// each thread finds in one vector just what it hands to the tensor cores.
+// **coefficients** for each group along K, such as a scale and a zero point. Both are shuffled at load, so
+// that each thread finds in one vector just what it hands to the tensor cores.
 #pragma once
 
 #include "ir/graph.h"
@@ -16,7 +16,8 @@ enum {
 typedef struct tx_decoding {
   int bits, group, coefficients;
   // Its value is `(level + magic + offset) * scale + bias`, in which the sum is exact in 16 bits, so that an
-  // instruction decodes two. The coefficients are the scale, the offset and the bias, without those that it lacks.
+  // instruction decodes two. The coefficients are the scale, the offset and the bias, without those that it
+  // lacks.
   bool is_affine, has_offset, has_bias;
   int offset; // if that is no coefficient
 } tx_decoding;
@@ -37,8 +38,8 @@ tx_place tx_place_of_coefficient(tx_graph *graph, const tx_decoding *decoding, c
                                  tx_expr *number);
 // And the reverse.
 tx_expr tx_level_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *levels, tx_place place);
-tx_expr tx_coefficient_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *coefficients, tx_place place,
-                          int number);
+tx_expr tx_coefficient_at(tx_graph *graph, const tx_decoding *decoding, tx_stage *coefficients,
+                          tx_place place, int number);
 
 // The lines that a block of rows has for so much of K.
 static inline int64_t tx_count_level_lines(const tx_decoding *decoding, int64_t depth) {
@@ -72,8 +73,8 @@ typedef struct {
 } tx_block_scales;
 
 // Sorts the factors of a scale by whether they have any of the `rows`. False unless they suit tiles so deep.
-bool tx_split_block_scale(tx_graph *graph, tx_expr scale, tx_exprs rows, tx_expr column, tx_expr deep, int depth,
-                          tx_block_scales *scales);
+bool tx_split_block_scale(tx_graph *graph, tx_expr scale, tx_exprs rows, tx_expr column, tx_expr deep,
+                          int depth, tx_block_scales *scales);
 
 // Whether a value is the same throughout each aligned run of so many values of an index.
 bool tx_is_constant_in_runs(tx_graph *graph, tx_expr value, tx_expr index, int64_t run);

@@ -1,6 +1,6 @@
 // An operand is quantised if all that changes from one term to the next passes through one value of 8 bits or
-// fewer, its level, and only weights decide that. The data in the rest are then its coefficients. So it does not
-// matter how a checkpoint packs its bits, nor what is done with a level.
+// fewer, its level, and only weights decide that. The data in the rest are then its coefficients. So it does
+// not matter how a checkpoint packs its bits, nor what is done with a level.
 #include "passes/gemm/decode.h"
 #include "passes/cost.h"
 #include "passes/graph/prepack.h"
@@ -38,7 +38,9 @@ static bool is_same_in_groups(const decoder *d, tx_expr value, int group) {
   return tx_is_constant_in_runs(d->graph, value, d->sum->domain[d->sum->depth - 1], group);
 }
 
-static bool is_coarse(const decoder *d, tx_expr value) { return is_same_in_groups(d, value, TX_SMALLEST_GROUP); }
+static bool is_coarse(const decoder *d, tx_expr value) {
+  return is_same_in_groups(d, value, TX_SMALLEST_GROUP);
+}
 
 // ---- The level
 
@@ -70,8 +72,8 @@ static tx_expr find_level(const decoder *d) {
   return best;
 }
 
-// Floats are looked into only until there is a level, and integers to the end, since they may have fewer bits than
-// their type.
+// Floats are looked into only until there is a level, and integers to the end, since they may have fewer bits
+// than their type.
 static tx_expr take_in_map(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const decoder *d = state;
@@ -148,7 +150,8 @@ static bool is_exact_in(tx_dtype type, tx_expr value) {
   if (value->op == TX_OP_READ && value->stage->kind == TX_STAGE_MAP) // which need not be rounded
     return is_exact_in(type, value->stage->body);
   if (value->op == TX_OP_READ)
-    return value->stage->kind == TX_STAGE_PARAMETER && (value->stage->type == type || is_fp8(value->stage->type));
+    return value->stage->kind == TX_STAGE_PARAMETER &&
+           (value->stage->type == type || is_fp8(value->stage->type));
   return value->op == TX_OP_CONVERT &&
          (value->target == type || (value->target == TX_F32 && is_exact_in(type, value->operands[0])));
 }
@@ -167,7 +170,8 @@ static tx_expr take_coefficient(const decoder *d, tx_expr *node, tx_op op) {
 
 static bool find_affine_coefficients(decoder *d) {
   tx_graph *graph = d->graph;
-  tx_expr rest = d->value->op == TX_OP_CONVERT && d->value->target == d->type ? d->value->operands[0] : d->value;
+  tx_expr rest =
+      d->value->op == TX_OP_CONVERT && d->value->target == d->type ? d->value->operands[0] : d->value;
   tx_expr bias = take_coefficient(d, &rest, TX_OP_ADD), scale = take_coefficient(d, &rest, TX_OP_MULTIPLY),
           offset = scale && count_bits(d->level) == 4 ? offset_of(d, rest) : NULL;
   if (!offset)
@@ -192,7 +196,8 @@ static tx_expr affine_value(const decoder *d, tx_expr level, const tx_expr *coef
                        decoding->has_offset ? coefficients[1] : tx_real(graph, TX_F32, decoding->offset));
   if (!decoding->has_bias)
     return tx_multiply(graph, sum, coefficients[0]);
-  return tx_apply(graph, TX_OP_FMA, (tx_expr[]){sum, coefficients[0], coefficients[decoding->coefficients - 1]});
+  return tx_apply(graph, TX_OP_FMA,
+                  (tx_expr[]){sum, coefficients[0], coefficients[decoding->coefficients - 1]});
 }
 
 // ---- Any others
@@ -210,7 +215,8 @@ static bool can_store(tx_expr coefficient) {
 
 static bool find_coefficients(decoder *d) {
   tx_graph *graph = d->graph;
-  tx_expr level = tx_variable(graph, d->level->type), rest = tx_substitute(graph, d->value, &d->level, &level, 1);
+  tx_expr level = tx_variable(graph, d->level->type),
+          rest = tx_substitute(graph, d->value, &d->level, &level, 1);
   tx_exprs nodes = tx_nodes(graph, &rest, 1);
   double instructions = 0;
   TX_EACH (node, nodes) {
@@ -236,7 +242,8 @@ static tx_expr general_value(const decoder *d, tx_expr level, const tx_expr *coe
     to[0] = tx_convert(graph, plus_constant(graph, level, d->level->range.low), d->level->type);
   for (int k = 0; k < d->coefficients.count; k++) {
     from[1 + k] = d->coefficients.items[k];
-    to[1 + k] = from[1 + k]->type == TX_F32 ? coefficients[k] : tx_convert(graph, coefficients[k], from[1 + k]->type);
+    to[1 + k] =
+        from[1 + k]->type == TX_F32 ? coefficients[k] : tx_convert(graph, coefficients[k], from[1 + k]->type);
   }
   return tx_substitute(graph, d->value, from, to, 1 + d->coefficients.count);
 }
@@ -252,13 +259,15 @@ static void take_choice(decoder *d, unsigned other) {
   tx_expr read = d->value;
   for (int k = 0; read->op == TX_OP_READ && k < read->count; k++) {
     tx_expr choice = read->operands[k];
-    if (!(choice->contents & TX_HAS_DATA) || choice->contents & TX_HAS_CHECK || tx_varies_by_term(d->sum, choice))
+    if (!(choice->contents & TX_HAS_DATA) || choice->contents & TX_HAS_CHECK ||
+        tx_varies_by_term(d->sum, choice))
       continue;
     tx_expr subscripts[TX_MAX_RANK];
     memcpy(subscripts, read->operands, (size_t)read->count * sizeof(tx_expr));
     subscripts[k] = tx_fresh_index(d->graph, read->stage->shape[k]);
     tx_expr rest = tx_read(d->graph, read->stage, subscripts);
-    if (rest->contents & TX_HAS_CHECK || !(rest->indices & tx_output_indices(d->sum) & ~other & ~choice->indices))
+    if (rest->contents & TX_HAS_CHECK ||
+        !(rest->indices & tx_output_indices(d->sum) & ~other & ~choice->indices))
       continue;
     d->value = rest;
     d->choice = choice;
@@ -391,9 +400,9 @@ static tx_expr as_chosen(const decoder *d, tx_expr value) {
     return value;
   tx_graph *graph = d->graph;
   value = tx_substitute(graph, value, &d->chosen, &d->choice, 1);
-  return d->decoding->is_affine
-             ? value
-             : tx_select(graph, tx_within(graph, d->choice, tx_extent(d->chosen)), value, tx_zero(graph, TX_F32));
+  return d->decoding->is_affine ? value
+                                : tx_select(graph, tx_within(graph, d->choice, tx_extent(d->chosen)), value,
+                                            tx_zero(graph, TX_F32));
 }
 
 tx_expr tx_shuffle_operand(tx_graph *graph, const tx_operand_sources *sources, const tx_stage *sum,
@@ -410,9 +419,11 @@ tx_expr tx_shuffle_operand(tx_graph *graph, const tx_operand_sources *sources, c
   if (tx_needs_of(graph, &sources->needs, tx_stage_nodes(graph, levels)) != TX_NEEDS_WEIGHTS)
     return NULL;
   tx_stage *table = d.coefficients.count > 0 ? shuffle_coefficients(&d) : NULL;
-  tx_expr level = tx_level_at(graph, decoding, levels, own_place(&d)), coefficients[TX_MOST_COEFFICIENTS] = {0};
+  tx_expr level = tx_level_at(graph, decoding, levels, own_place(&d)),
+          coefficients[TX_MOST_COEFFICIENTS] = {0};
   for (int k = 0; k < d.coefficients.count; k++)
     coefficients[k] = tx_coefficient_at(graph, decoding, table, own_place(&d), k);
   tx_expr value = (decoding->is_affine ? affine_value : general_value)(&d, level, coefficients);
-  return tx_convert(graph, as_chosen(&d, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32)), type);
+  return tx_convert(graph, as_chosen(&d, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32)),
+                    type);
 }

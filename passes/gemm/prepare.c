@@ -136,7 +136,8 @@ static bool is_large_enough(const preparer *preparer) {
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
   if (preparer->must_decode)
-    return narrower >= (getenv("TX_QF") ? atoi(getenv("TX_QF")) : FEWEST_DECODED_ROWS) && narrower < FEWEST_ROWS &&
+    return narrower >= (getenv("TX_QF") ? atoi(getenv("TX_QF")) : FEWEST_DECODED_ROWS) &&
+           narrower < FEWEST_ROWS &&
            tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_DECODED_WORK);
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
   return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
@@ -307,8 +308,8 @@ static operand decode_on_load(const preparer *preparer, const tx_gemm_operand *f
   const tx_gemm_operand *sides = preparer->factors.sides;
   tx_gemm_operand own = *factor;
   own.value = chosen ? chosen : own.value;
-  tx_expr value = tx_shuffle_operand(graph, preparer->sources, preparer->sum, own, sides[factor == sides].indices,
-                                     preparer->type, decoding);
+  tx_expr value = tx_shuffle_operand(graph, preparer->sources, preparer->sum, own,
+                                     sides[factor == sides].indices, preparer->type, decoding);
   operand decoded = {.reads = {value}, .is_converted = true, .decoding = decoding};
   hold_back_maps(graph, recomputed, &decoded);
   return decoded;
@@ -398,7 +399,8 @@ static double time_of_product(preparer *preparer, const operand *a, const operan
   mark_as_product(preparer, &trial);
   tx_product_form form;
   if ((a->decoding && b->decoding) || !tx_form_of_product(preparer->graph, &trial, &form) ||
-      (preparer->must_decode && !(tx_decodes(&form) && tx_axis_size(&form, form.rows[0]) >= TX_SHUFFLED_ROWS)))
+      (preparer->must_decode &&
+       !(tx_decodes(&form) && tx_axis_size(&form, form.rows[0]) >= TX_SHUFFLED_ROWS)))
     return INFINITY;
   double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
                 tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
@@ -448,7 +450,8 @@ static bool recognise(preparer *preparer, const tx_stage *sum) {
 static bool recognise_block_scales(preparer *preparer, const tx_stage *sum) {
   tx_stage *bare = tx_duplicate(preparer->graph->context, sum, 1, sizeof *sum);
   const tx_tensor_core *family = tx_tensor_core_of(&preparer->variant->target);
-  preparer->block_scale = family && family->takes_fp8 ? tx_take_block_scale(preparer->graph, sum, &bare->body) : NULL;
+  preparer->block_scale =
+      family && family->takes_fp8 ? tx_take_block_scale(preparer->graph, sum, &bare->body) : NULL;
   bool is_scaled = preparer->block_scale && recognise(preparer, bare);
   preparer->sum = sum;
   return is_scaled;
@@ -463,7 +466,8 @@ bool tx_scales_blocks(tx_graph *graph, const tx_variant *variant, const tx_stage
 
 bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
   int recomputed = graph->recomputed.count;
-  bool suits = tx_scales_blocks(graph, variant, sum) || recognise(&(preparer){.graph = graph, .variant = variant}, sum);
+  bool suits = tx_scales_blocks(graph, variant, sum) ||
+               recognise(&(preparer){.graph = graph, .variant = variant}, sum);
   graph->recomputed.count = recomputed;
   return suits;
 }
@@ -513,7 +517,7 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   tx_expr grouped[TX_MAX_DOMAIN];
   if (sum->is_direct || prepare_with_block_scales(*preparer, sum) ||
       (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)) &&
- !recognise_few_rows(preparer, sum)))
+       !recognise_few_rows(preparer, sum)))
     return;
   const tx_stage *model = preparer->sum;
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;

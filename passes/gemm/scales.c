@@ -51,7 +51,8 @@ static void split(splitter *s, tx_factor factor) {
   bool may_split = factor.op == TX_OP_MULTIPLY && s->room > 0;
   if (is_scale(s, value)) {
     TX_PUSH(s->graph->context, s->scales, factor);
-  } else if (may_split && (value->op == TX_OP_MULTIPLY || value->op == TX_OP_DIVIDE || changes_nothing(value))) {
+  } else if (may_split &&
+             (value->op == TX_OP_MULTIPLY || value->op == TX_OP_DIVIDE || changes_nothing(value))) {
     s->room -= value->count - 1;
     for (int k = 0; k < value->count; k++)
       split(s, (tx_factor){value->operands[k], k ? value->op : TX_OP_MULTIPLY});
@@ -70,8 +71,8 @@ static bool may_have_scales(const tx_stage *sum) {
 static bool multiplies_fp8(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_gemm_operands *operands) {
   tx_stage bare = *sum;
   bare.body = term;
-  return tx_find_gemm_operands(graph, &bare, operands) && !operands->scale && is_fp8(operands->sides[0].type) &&
-         operands->sides[0].type == operands->sides[1].type;
+  return tx_find_gemm_operands(graph, &bare, operands) && !operands->scale &&
+         is_fp8(operands->sides[0].type) && operands->sides[0].type == operands->sides[1].type;
 }
 
 tx_expr tx_take_block_scale(tx_graph *graph, const tx_stage *sum, tx_expr *term) {
@@ -91,7 +92,8 @@ tx_expr tx_take_block_scale(tx_graph *graph, const tx_stage *sum, tx_expr *term)
 
 static tx_expr widen_read(void *graph, tx_expr original, tx_expr node) {
   (void)original;
-  if (node->op != TX_OP_READ || !tx_is_narrow_float(node->stage->type) || node->stage->kind == TX_STAGE_PARAMETER)
+  if (node->op != TX_OP_READ || !tx_is_narrow_float(node->stage->type) ||
+      node->stage->kind == TX_STAGE_PARAMETER)
     return node;
   tx_stage *copy = tx_copy_stage(graph, node->stage, TX_F32);
   return tx_read(graph, copy, node->operands);
@@ -134,8 +136,8 @@ static void join(const splitter *s, tx_stage *sum, tx_expr read) {
       point[k] = domain[next] = tx_index(graph, next, tx_extent(inner->domain[k]));
       next++;
     }
-  sum->body =
-      tx_apply_factors(graph, tx_substitute(graph, inner->body, inner->domain, point, inner->depth), s->scales);
+  sum->body = tx_apply_factors(graph, tx_substitute(graph, inner->body, inner->domain, point, inner->depth),
+                               s->scales);
   sum->domain = domain;
   sum->depth = depth;
 }

@@ -109,7 +109,7 @@ static tx_map find_parts(tabulator *tabulator, const tx_stage *stage) {
 // and a product the conversions that it has chosen.
 static bool may_use_tables(const tx_stage *stage) {
   return stage->body && !stage->runs_in && !stage->is_direct && !stage->converts_operands &&
-         !stage->scales_blocks &&         !tx_guard_of(stage);
+         !stage->scales_blocks && !tx_guard_of(stage);
 }
 
 // A table pays by all the stages that would read it, as a bias correction does by all of a model's tensors.

@@ -29,7 +29,8 @@ bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int ope
                           int barrier_bytes) {
   bool keeps_loading = tile->family->producer_warps > 0;
   tile->staging = keeps_loading ? operand_bytes : 0;
-  tile->barriers = TX_MAX(tile->staging + (tile->lacks_staging ? 0 : tile->warps * TX_STAGING_BYTES), operand_bytes);
+  tile->barriers =
+      TX_MAX(tile->staging + (tile->lacks_staging ? 0 : tile->warps * TX_STAGING_BYTES), operand_bytes);
   tile->shared_bytes = tile->barriers + (keeps_loading ? barrier_bytes : 0);
   return tx_has_shared_memory(target, tile);
 }

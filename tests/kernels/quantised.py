@@ -47,8 +47,7 @@ QUANTISED = {
     "bytes": (
         "decoding",
         1,
-        sized(70, 136, 272)
-        + "weights q: i8[K, N]; weights s: F[N]; input x: F[M, K]; output y = x @ q * s",
+        sized(70, 136, 272) + "weights q: i8[K, N]; weights s: F[N]; input x: F[M, K]; output y = x @ q * s",
     ),
     "fp8_weights": (
         "decoding",

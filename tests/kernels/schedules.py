@@ -21,7 +21,7 @@ from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
-from tests.kernels.quantised import QUANTISED
+from tests.kernels.quantised import PRODUCT, QUANTISED
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction, random_conversion
@@ -132,7 +132,18 @@ def check_quantised_plan(text, word, products, tcc, folder):
     assert not {"packed", "w"} & {kernel["name"] for kernel in plan["kernels"]}, plan
 
 
+def check_decoded_weights(text, tcc, folder):
+    """Rows that each pick one weight must get it rounded once, which no tolerance would show."""
+    picking = "pick[m < M, k < K] = F(k == 37 * m % K); output y = f32(F(pick @ transpose(w)))"
+    program = write_program(folder, text.replace(PRODUCT, picking))
+    for name, way in (("ours", ("--schedule", 0)), ("reference", ("--device", "cpu"))):
+        tcc(program, "--seed", 1, *way, "-o", folder / f"{name}.npz")
+    np.testing.assert_array_equal(np.load(folder / "ours.npz")["y"], np.load(folder / "reference.npz")["y"])
+
+
 def quantised_tests(options):
+    for name in ("few_rows", "minimums", "fp8_weights"):
+        yield f"{name}/exact", functools.partial(check_decoded_weights, QUANTISED[name][2])
     for name, (word, products, text) in QUANTISED.items():
         yield f"{name}/plan", functools.partial(check_quantised_plan, text, word, products)
         yield from schedule_tests(name, text, "", options)

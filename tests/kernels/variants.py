@@ -9,6 +9,7 @@ from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES
 from tests.kernels.checks import check_file
 from tests.kernels.command import planner, write_program
 from tests.kernels.programs import PROGRAMS
+from tests.kernels.quantised import QUANTISED
 from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
@@ -67,6 +68,7 @@ def check_templates_have_examples(examples, tcc, folder):
 def variant_tests(options):
     tables = PROGRAMS | BACKWARD_PASSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
     programs = [(name, text, sizes) for name, (text, all_sizes) in tables.items() for sizes in all_sizes]
+    programs += [(name, QUANTISED[name][2], "") for name in ("gated", "scaled_operands")]
     examples = cheapest_examples(programs + overlapped_programs(options), planner(options))
     yield "variant/every_template", functools.partial(check_templates_have_examples, examples)
     for name, example in sorted(examples.items(), key=lambda item: item[1], reverse=True):

@@ -19,8 +19,22 @@ LEVELS = (
 )
 
 # Of a level L, with a scale S, a bias B and a zero point Z.
-DECODINGS = ("L * S", "S * (L - 8)", "(L - Z) * S", "(L - Z) * S + B", "B + L * S", "(L - B) * S", "F(L) * 0.25")
-INTEGER_DECODINGS = ("((L ^ 8) - 8) * S", "code[L & 15] * S", "where(L > 2, S, B)", "(F(Z) + F(L)) * S", "(L - 1000) * S")
+DECODINGS = (
+    "L * S",
+    "S * (L - 8)",
+    "(L - Z) * S",
+    "(L - Z) * S + B",
+    "B + L * S",
+    "(L - B) * S",
+    "F(L) * 0.25",
+)
+INTEGER_DECODINGS = (
+    "((L ^ 8) - 8) * S",
+    "code[L & 15] * S",
+    "where(L > 2, S, B)",
+    "(F(Z) + F(L)) * S",
+    "(L - 1000) * S",
+)
 
 # Each defines `z`, whose last dimension is N, from x[B, T, K] and w[E, N, K].
 PRODUCTS = (

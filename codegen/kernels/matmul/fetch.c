@@ -28,7 +28,8 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
   tx_expr deep = tx_times(graph, tx_remainder(graph, copiers->thread, TX_ROW_CHUNKS), width / TX_ROW_CHUNKS);
   tx_expr across = row;
   if (tx_tile_depth(form) > width) // a deep tile is several, one after another
-    deep = tx_add(graph, deep, tx_times(graph, tx_quotient(graph, row, tiling->sizes[source->axes[0]]), width));
+    deep =
+        tx_add(graph, deep, tx_times(graph, tx_quotient(graph, row, tiling->sizes[source->axes[0]]), width));
   if (source->view->transposed) {
     int side = tx_tile_depth(form);
     across = tx_add(graph, tx_times(graph, tx_quotient(graph, row, side), side), deep);
@@ -44,7 +45,8 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
 static int count_distinct_rounds(const tx_copiers *copiers, const tx_matmul_source *source) {
   int side = tx_tile_depth(copiers->writer->tiling.form);
   return source->view->transposed ? TX_MAX(side / rows_of_a_round(copiers), 1)
-                                  : count_rounds(copiers, source) * TX_SWIZZLE_BYTES / tx_depth_bytes(copiers->writer->tiling.form);
+                                  : count_rounds(copiers, source) * TX_SWIZZLE_BYTES /
+                                        tx_depth_bytes(copiers->writer->tiling.form);
 }
 
 static bool moves_with_k(const tx_tiling *tiling, const tx_view *view) {

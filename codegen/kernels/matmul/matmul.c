@@ -63,8 +63,10 @@ void tx_count_work_tiles(tx_matmul_writer *writer) {
   if (!groups->index)
     return;
   TX_LINE(emitter, "const GroupedTiles<%d, %d> grouped(%s);", (int)groups->index->range.high + 1,
-          writer->tiling.sizes[tx_grouped_axis(writer->tiling.form)], tx_pointer_to(emitter, groups->starts, false));
-  TX_LINE(emitter, "const int row_tiles = min(grouped.count(), %s);", tx_text(emitter, writer->grouped_tiles));
+          writer->tiling.sizes[tx_grouped_axis(writer->tiling.form)],
+          tx_pointer_to(emitter, groups->starts, false));
+  TX_LINE(emitter, "const int row_tiles = min(grouped.count(), %s);",
+          tx_text(emitter, writer->grouped_tiles));
   set_work_tiles(writer, tx_named_index(emitter, "row_tiles", writer->grouped_tiles->range.high + 1));
 }
 
@@ -278,10 +280,11 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = writer->tiling.form;
   int axis = form->rows[0];
-  tx_expr exists = form->row_count > 1
-                       ? tx_boolean(graph, true)
-                       : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
-                                  work->row_end && !tx_decodes(form) ? work->row_end : tx_extent(form->axes[axis]));
+  tx_expr exists =
+      form->row_count > 1
+          ? tx_boolean(graph, true)
+          : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
+                     work->row_end && !tx_decodes(form) ? work->row_end : tx_extent(form->axes[axis]));
   const char *test = tx_text(emitter, exists),
              *merging =
                  (writer->params->merging == TX_MAILED ? merge_by_mail : merge_in_workspace)(writer, work);
@@ -322,7 +325,8 @@ void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer
 static void list_sources(tx_matmul_writer *writer) {
   const tx_product_form *form = writer->matmul->forms;
   const tx_matmul_params *params = writer->params;
-  int siblings = writer->matmul->siblings, as = tx_decodes(form) ? siblings : 1, a_bytes = params->b_offset / as;
+  int siblings = writer->matmul->siblings, as = tx_decodes(form) ? siblings : 1,
+      a_bytes = params->b_offset / as;
   for (int k = 0; k < as; k++)
     TX_PUSH(writer->emitter->context, writer->sources,
             (tx_matmul_source){&form[k].a, form->rows, form->row_count, k * a_bytes, a_bytes, .blocks = 1});
@@ -342,7 +346,7 @@ static void emit(tx_emitter *emitter) {
   writer.grouped_tiles = *count_along_groups(&writer.tiling);
   if (form->groups.index) // each may end in a tile that is partly empty
     writer.grouped_tiles = tx_min(graph, tx_plus(graph, writer.grouped_tiles, form->groups.index->range.high),
-                              tx_extent(form->axes[tx_grouped_axis(form)]));
+                                  tx_extent(form->axes[tx_grouped_axis(form)]));
   set_work_tiles(&writer, writer.grouped_tiles);
   tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
   writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);

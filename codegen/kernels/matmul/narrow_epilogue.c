@@ -39,7 +39,8 @@ static void store_block(const tx_matmul_writer *writer, const tx_work_tile *work
                                         tx_subtract(graph, fragment.column, fragment.lane), point);
   tx_begin_elements(emitter, &elements);
   tx_name_sums(emitter, &writer->matmul->epilogue.kernel, &writer->accumulators,
-               tx_format(emitter->context, "%s[%d]", writer->accumulators.array, block), tx_integer(graph, 0), at);
+               tx_format(emitter->context, "%s[%d]", writer->accumulators.array, block), tx_integer(graph, 0),
+               at);
   tx_declare_shared(emitter, tx_element_roots(emitter, &elements));
   tx_end_elements(emitter, &elements);
 }

@@ -20,11 +20,11 @@ static const char *add_map(const tx_tiling *tiling, const tx_decoded *decoded, t
   tx_view view = {{stage},
                   SHUFFLED_RANK,
                   .dimensions = {{.extent = shape[3], .stride = 1, .axis = 0, .step = 1},
-                   {.extent = shape[2], .stride = width, .axis = 1, .step = 1},
-                   {.extent = tx_multiply(graph, shape[0], shape[1]),
-                    .stride = width * shape[2]->value.integer,
-                    .axis = 2,
-                    .step = 1}}};
+                                 {.extent = shape[2], .stride = width, .axis = 1, .step = 1},
+                                 {.extent = tx_multiply(graph, shape[0], shape[1]),
+                                  .stride = width * shape[2]->value.integer,
+                                  .axis = 2,
+                                  .step = 1}}};
   int sizes[SHUFFLED_RANK] = {(int)width, (int)count_lines(decoded, stage, tx_tile_depth(tiling->form)),
                               tiling->tile->rows / TX_SHUFFLED_ROWS};
   return tx_map_argument(tiling, &view, 0, sizes, false);
@@ -40,13 +40,16 @@ void tx_add_shuffled_maps(const tx_tiling *tiling, tx_matmul_source *source) {
 static tx_expr find_block(const tx_tiling *tiling, const tx_view *view, const tx_work_tile *work) {
   tx_graph *graph = tiling->emitter->graph;
   tx_expr offset = tx_integer(graph, 0);
-  for (const tx_dimension *dimension = view->dimensions + 1; dimension < view->dimensions + view->rank; dimension++)
-    offset = tx_add(graph, offset,
-                    tx_times(graph, tx_at_point(tiling, dimension->coordinate, work->origin), dimension->stride));
+  for (const tx_dimension *dimension = view->dimensions + 1; dimension < view->dimensions + view->rank;
+       dimension++)
+    offset =
+        tx_add(graph, offset,
+               tx_times(graph, tx_at_point(tiling, dimension->coordinate, work->origin), dimension->stride));
   return tx_quotient(graph, offset, TX_SHUFFLED_ROWS * view->parts[0]->shape[2]->value.integer);
 }
 
-void tx_load_shuffled(const tx_matmul_writer *writer, const tx_matmul_source *source, const tx_work_tile *work) {
+void tx_load_shuffled(const tx_matmul_writer *writer, const tx_matmul_source *source,
+                      const tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = writer->tiling.form;
@@ -70,11 +73,13 @@ const char *tx_configure_decoding(const tx_matmul_writer *writer, int gathered_b
   const tx_matmul_params *params = writer->params;
   int siblings = writer->matmul->siblings, levels = tx_count_level_bytes(form, params->tile.rows);
   TX_LINE(emitter, "SIBLINGS = %d, DEPTH = %d, BITS = %d, GROUP = %d, COEFFICIENTS = %d,", siblings,
-          tx_tile_depth(form), decoded->decoding->bits, decoded->decoding->group, decoded->decoding->coefficients);
+          tx_tile_depth(form), decoded->decoding->bits, decoded->decoding->group,
+          decoded->decoding->coefficients);
   TX_LINE(emitter, "A_BYTES = %d, LEVEL_BYTES = %d, LOADED_BYTES = %d", params->b_offset / siblings, levels,
           siblings * (levels + tx_count_coefficient_bytes(form, params->tile.rows)) + params->b_bytes);
   return tx_format(emitter->context, "DecodingMainloop<%s, %s, %d>", tx_close_matmul_config(writer),
-                   tx_cuda_type(decoded->coefficients ? decoded->coefficients->type : TX_F32), gathered_bytes);
+                   tx_cuda_type(decoded->coefficients ? decoded->coefficients->type : TX_F32),
+                   gathered_bytes);
 }
 
 const char *tx_define_decoder(const tx_matmul_writer *writer, tx_work_tile work) {
@@ -87,8 +92,9 @@ const char *tx_define_decoder(const tx_matmul_writer *writer, tx_work_tile work)
                      tx_operand_name(type), tx_cuda_type(type), decoding->has_offset, decoding->has_bias,
                      decoding->offset);
   const char *convert = tx_define_conversion(writer, writer->sources.items, work);
-  return tx_format(writer->emitter->context, "AnyLevels<%s, %s, %d, %d, decltype(%s)>{%s}", tx_cuda_type(type),
-                   tx_cuda_type(decoded->levels->type), decoding->bits, decoding->coefficients, convert, convert);
+  return tx_format(writer->emitter->context, "AnyLevels<%s, %s, %d, %d, decltype(%s)>{%s}",
+                   tx_cuda_type(type), tx_cuda_type(decoded->levels->type), decoding->bits,
+                   decoding->coefficients, convert, convert);
 }
 
 // ---- Scales for blocks
@@ -108,7 +114,8 @@ const char *tx_configure_scaling(const tx_matmul_writer *writer, int gathered_by
 }
 
 // Beyond the end of the sum, the product is zero and must stay so.
-static void fetch_scale(const tx_matmul_writer *writer, const char *place, tx_expr scale, const tx_expr *point) {
+static void fetch_scale(const tx_matmul_writer *writer, const char *place, tx_expr scale,
+                        const tx_expr *point) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = writer->tiling.form;
@@ -132,8 +139,8 @@ static tx_work_tile locate_row(const tx_matmul_writer *writer, tx_work_tile work
                        tx_own_row(emitter, tx_integer(graph, half)), tx_integer(graph, 0), point);
   for (const int *axis = form->rows; axis < form->rows + form->row_count; axis++) {
     tx_expr extent = tx_extent(form->axes[*axis]);
-    work.origin[*axis] =
-        tx_define_below(emitter, "scaled_row", tx_min(graph, point[*axis], tx_plus(graph, extent, -1)), extent);
+    work.origin[*axis] = tx_define_below(emitter, "scaled_row",
+                                         tx_min(graph, point[*axis], tx_plus(graph, extent, -1)), extent);
   }
   return work;
 }
@@ -147,7 +154,8 @@ const char *tx_define_scales(const tx_matmul_writer *writer, tx_work_tile work) 
   tx_work_tile *at_rows = TX_NEW_ARRAY(emitter->context, tx_work_tile, rows);
   for (int k = 0; k < rows; k++)
     at_rows[k] = locate_row(writer, work, k / 2, k % 2);
-  tx_open_lambda(emitter, "fetch_scales", tx_format(emitter->context, "decltype(%s)::Scales &scales, int k_tile", writer->mainloop));
+  tx_open_lambda(emitter, "fetch_scales",
+                 tx_format(emitter->context, "decltype(%s)::Scales &scales, int k_tile", writer->mainloop));
   tx_expr step = tx_named_index(emitter, "k_tile", tx_count_k_tiles(writer, &work)->range.high + 1);
   for (int k = 0; k < rows; k++) {
     tx_move_to_k_tile(writer, &at_rows[k], step);

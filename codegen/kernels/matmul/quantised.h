@@ -5,7 +5,8 @@
 
 // A decoded source has two tensor maps, for its levels and its coefficients.
 void tx_add_shuffled_maps(const tx_tiling *tiling, tx_matmul_source *source);
-void tx_load_shuffled(const tx_matmul_writer *writer, const tx_matmul_source *source, const tx_work_tile *work);
+void tx_load_shuffled(const tx_matmul_writer *writer, const tx_matmul_source *source,
+                      const tx_work_tile *work);
 
 // These end the Config, and give the main loop's type.
 const char *tx_configure_decoding(const tx_matmul_writer *writer, int gathered_bytes);

@@ -16,7 +16,8 @@ static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
 }
 
 static bool share_an_operand(const tx_product_form *first, const tx_product_form *other) {
-  const tx_view *a = tx_decodes(first) ? &first->b : &first->a, *b = tx_decodes(first) ? &other->b : &other->a;
+  const tx_view *a = tx_decodes(first) ? &first->b : &first->a,
+                *b = tx_decodes(first) ? &other->b : &other->a;
   return a->parts[0] == b->parts[0] && has_same_dimensions(a, b) && first->rows[0] == other->rows[0] &&
          first->scales.by_row == other->scales.by_row;
 }
@@ -143,7 +144,8 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
 static void lay_out_decoded_stage(const tx_matmul *matmul, tx_matmul_params *params) {
   enum { ALIGNMENT = 8 * TX_SWIZZLE_BYTES };
   const tx_product_form *form = matmul->forms;
-  int rows = params->tile.rows, a_bytes = tx_count_level_bytes(form, rows) + tx_count_coefficient_bytes(form, rows);
+  int rows = params->tile.rows,
+      a_bytes = tx_count_level_bytes(form, rows) + tx_count_coefficient_bytes(form, rows);
   params->b_offset = matmul->siblings * (int)tx_divide_up(a_bytes, ALIGNMENT) * ALIGNMENT;
   params->b_bytes = params->tile.columns * tx_depth_bytes(form);
   params->part_bytes = params->stage_bytes = params->b_offset + params->b_bytes;
@@ -216,7 +218,8 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
-                 (double)count_tiles_along(form, form->column, tx_divide_up(tx_axis_size(form, form->column), tile->columns));
+                 (double)count_tiles_along(form, form->column,
+                                           tx_divide_up(tx_axis_size(form, form->column), tile->columns));
   // On an H200, a split over several axes took a fifth longer in a cluster.
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, INT_MAX)

@@ -86,7 +86,7 @@ static double count_loaded_bytes(const tx_view *view, double bytes) {
 static double count_loading(const tx_matmul *matmul, const tx_matmul_params *params, double rows) {
   double a_bytes = count_loaded_bytes(&matmul->forms->a, rows / params->tile.rows * params->b_offset),
          b_bytes = count_loaded_bytes(&matmul->forms->b,
- params->b_bytes * (tx_decodes(matmul->forms) ? 1 : matmul->siblings));
+                                      params->b_bytes * (tx_decodes(matmul->forms) ? 1 : matmul->siblings));
   return (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
 }
 

@@ -129,7 +129,8 @@ template <Operand TYPE> inline unsigned pair_fma(unsigned a, unsigned b, unsigne
   float results[2];
   for (int half = 0; half < 2; half++) {
     const auto value = [&](unsigned word) {
-      return TYPE == Operand::of_f16 ? f16_value(word >> 16 * half) : __uint_as_float(word >> 16 * half << 16);
+      return TYPE == Operand::of_f16 ? f16_value(word >> 16 * half)
+                                     : __uint_as_float(word >> 16 * half << 16);
     };
     results[half] = fmaf(value(a), value(b), value(c));
   }
@@ -147,7 +148,8 @@ inline unsigned pair_of_half(unsigned word, int half) { return (word >> 16 * hal
 
 inline unsigned f16_pair_of_e4m3(unsigned short bytes) {
   const auto widened = [](unsigned bits) -> unsigned {
-    return (bits & 0x7f) == 0x7f ? 0x7fff : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
+    return (bits & 0x7f) == 0x7f ? 0x7fff
+                                 : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
   };
   return widened(bytes & 0xff) | widened(bytes >> 8) << 16;
 }
