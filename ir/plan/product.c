@@ -1,7 +1,6 @@
 #include "ir/plan/product.h"
 #include "ir/affine.h"
 #include "ir/plan/join.h"
-#include <stdlib.h>
 
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
@@ -524,8 +523,6 @@ int tx_decoded_depth(const tx_product_form *form) {
   int64_t columns =
       tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
   int depth = DEEPEST_BITS / form->a.conversion.decoded->decoding->bits;
-  if (getenv("TX_QD"))
-    return atoi(getenv("TX_QD"));
   while (depth > TX_SHUFFLED_DEPTH &&
          (depth * columns > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
     depth /= 2;

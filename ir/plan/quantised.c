@@ -116,7 +116,7 @@ const tx_decoded *tx_as_decoded(tx_graph *graph, const tx_stage *product, tx_exp
   const tx_decoding *decoding = product->decoding;
   tx_expr levels = decoding ? find_shuffled_read(graph, factor, true) : NULL;
   unsigned rows = levels ? levels->operands[2]->indices & tx_output_indices(product) : 0;
-  if (__builtin_popcount(rows) != 1)
+  if (!levels || __builtin_popcount(rows) != 1)
     return NULL;
   tx_expr coefficients = find_shuffled_read(graph, factor, false);
   tx_place place = {levels->operands[0], product->domain[__builtin_ctz(rows)],

@@ -16,7 +16,6 @@
 #include "passes/gemm/symmetry.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
-#include <stdlib.h>
 
 enum {
   FEWEST_ROWS = TX_FEW_ROWS + 1,
@@ -136,8 +135,7 @@ static bool is_large_enough(const preparer *preparer) {
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
   if (preparer->must_decode)
-    return narrower >= (getenv("TX_QF") ? atoi(getenv("TX_QF")) : FEWEST_DECODED_ROWS) &&
-           narrower < FEWEST_ROWS &&
+    return narrower >= FEWEST_DECODED_ROWS && narrower < FEWEST_ROWS &&
            tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_DECODED_WORK);
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
   return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&

@@ -58,7 +58,8 @@ SCALINGS = (
     "z[t, n] = sum[k]((a[t, k] * v[n, k]) * (V(k // G) / A(k // G)))",
     "z[t, n] = sum[k](f32(a[t, k]) * (v[n, k] * V(k // G)))",
     "z[t, n] = sum[g < K // G](f32(sum[k < G](a[t, G * g + k] * v[n, G * g + k])) * A(g) * V(g))",
-    "p[g < K // G, n, t] = sum[k < G](v[n, G * g + k] * a[t, G * g + k]); z[t, n] = sum[g](A(g) * p[g, n, t])",
+    "p[g < K // G, n, t] = sum[k < G](v[n, G * g + k] * a[t, G * g + k])\n"
+    "z[t, n] = sum[g](A(g) * p[g, n, t])",
     "l[t, k] = a[t, k] * A(k // G); r[k, n] = v[n, k] * V(k // G); z = l @ r",
     "u[n, t] = sum[k](v[n, k] * V(k // G) * a[t, k] * A(k // G)); z = transpose(u)",
 )
@@ -96,7 +97,8 @@ def scaled(chance: random.Random) -> list[str]:
     scaling = re.sub(r"A\((.*?)\)", rf"(0.5 + abs(xs[t // {lower}, \1]))", chance.choice(SCALINGS))
     return [
         f"size G = {group}, K = {group * chance.choice((1, 2, 3, 9))}",
-        f"input a: {kind}[T, K]; input xs: f32[T, K // G]; weights vs: {chance.choice(('f32', 'F'))}[N, K // G]",
+        f"input a: {kind}[T, K]; input xs: f32[T, K // G]",
+        f"weights vs: {chance.choice(('f32', 'F'))}[N, K // G]",
         chance.choice((f"weights v: {kind}[N, K]", f"input vt: {kind}[K, N]; v = transpose(vt)")),
         re.sub(r"V\((.*?)\)", rf"vs[n // {wider}, \1]", scaling),
     ]
