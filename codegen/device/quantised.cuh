@@ -2,7 +2,8 @@
 
 // AffineLevels: decodes 4-bit levels two at a time. Under the exponent of the magic number, each counts as
 // itself.
-template <Operand TYPE, class T, bool HAS_OFFSET, bool HAS_BIAS, int OFFSET> struct AffineLevels {
+template <Operand TYPE, class T, bool SCALES, bool HAS_OFFSET, bool HAS_BIAS, int OFFSET>
+struct AffineLevels {
   static constexpr u32 MAGIC = TYPE == Operand::of_f16 ? 0x64006400 : 0x43004300;
 
   __device__ void operator()(u32 *a, const u32 *levels, const Vector<T, 2> *coefficients, int, int,
@@ -12,8 +13,9 @@ template <Operand TYPE, class T, bool HAS_OFFSET, bool HAS_BIAS, int OFFSET> str
       const auto own = [&](int number) { return pair_of_half(coefficients[number].words[0], word % 2); };
       const u32 raised = masked_xor(*levels >> 4 * word, 0x000f000f, MAGIC),
                 sum = pair_add<TYPE>(raised, HAS_OFFSET ? own(1) : packed<T>(CONSTANT));
-      a[word] =
-          HAS_BIAS ? pair_fma<TYPE>(sum, own(0), own(1 + HAS_OFFSET)) : pair_multiply<TYPE>(sum, own(0));
+      a[word] = !SCALES    ? sum
+                : HAS_BIAS ? pair_fma<TYPE>(sum, own(0), own(1 + HAS_OFFSET))
+                           : pair_multiply<TYPE>(sum, own(0));
     }
   }
 };
@@ -49,24 +51,30 @@ template <class T, class Level, int BITS, int COUNT, class Decode> struct AnyLev
 };
 
 // DecodingMainloop: A is decoded in the consumers' registers, by `decode(a, levels, coefficients, step, row,
-// deep)` for each slice of 16 along K. Siblings have an A each, and share their B.
+// deep)` for each slice of 16 along K. Siblings have an A each, and share their B. With SCALES_SUMS, that
+// leaves out the scale, which is the first coefficient, and each group's sums are scaled as they join the
+// total.
 template <Operand TYPE, class Accumulator, class C, class Coefficient, int GATHERED_BYTES>
 struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   using Base = WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES>;
   using Base::consumer, Base::pipeline;
   using typename Base::Accumulators;
-  // A piece is four slices of one block of rows. So many slices are issued together, while the next are
-  // decoded.
+  // A piece is four slices of one block of rows. A run of pieces along K comes before the next block's.
   static constexpr int BLOCKS = C::ROW_BLOCKS * C::SIBLINGS, PIECES = C::DEPTH / 64 * BLOCKS;
-  static constexpr int TOGETHER = PIECES > 1 ? 4 : 2, N = C::WGMMA_N / 2;
+  static constexpr int RUN = C::SCALES_SUMS ? C::GROUP / 64 : 1;
   static constexpr int VECTORS = C::BITS / 4, GROUPS = (63 + C::GROUP) / C::GROUP; // of a piece
+  // So many slices are issued together, while the next are decoded.
+  static constexpr int TOGETHER = PIECES > 1 ? 4 : 2;
+  using Sums = float[C::WGMMA_N / 2];
   struct Piece {
     Vector<u32, 4> levels[VECTORS];
     Vector<Coefficient, 2> coefficients[GROUPS][C::COEFFICIENTS + 1];
   };
   char *shared;
+  u32 a[2][4 * TOGETHER];
 
-  __device__ DecodingMainloop(char *shared, int warp) : Base(shared, warp), shared(shared) {}
+  __device__ DecodingMainloop(char *shared, int warp)
+      : Base(shared, warp, C::READING_WARPS), shared(shared) {}
 
   __device__ void producer_acquire() const {
     pipeline.wait_empty();
@@ -74,50 +82,92 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   }
 
   __device__ static u32 swizzled(u32 offset) { return offset ^ offset / 128 % 8 * 16; }
+  __device__ static int along_of(int piece) { return piece / (RUN * BLOCKS) * RUN + piece % RUN; }
+  __device__ static int sibling_of(int piece) { return piece / RUN % BLOCKS / C::ROW_BLOCKS; }
   __device__ u32 block_of(int piece) const {
-    return (C::PING_PONG ? 0 : consumer * C::ROW_BLOCKS) + piece % C::ROW_BLOCKS;
+    return (C::PING_PONG ? 0 : consumer * C::ROW_BLOCKS) + piece / RUN % C::ROW_BLOCKS;
+  }
+  __device__ static Sums &totals_of(Accumulators &acc, int piece) {
+    return reinterpret_cast<Sums &>(acc[piece / RUN % C::ROW_BLOCKS][sibling_of(piece) * C::WGMMA_N / 2]);
   }
 
   __device__ Piece take(int piece) const {
-    constexpr u32 RUN = 64 * sizeof(Coefficient), STEP_GROUPS = (C::DEPTH + C::GROUP - 1) / C::GROUP;
-    const char *const a =
-        shared + pipeline.stage() * C::STAGE_BYTES + piece % BLOCKS / C::ROW_BLOCKS * C::A_BYTES;
-    const u32 thread = threadIdx.x % 128, block = block_of(piece), along = piece / BLOCKS;
+    constexpr u32 BYTES = 64 * sizeof(Coefficient), STEP_GROUPS = (C::DEPTH + C::GROUP - 1) / C::GROUP;
+    const char *const tile = shared + pipeline.stage() * C::STAGE_BYTES + sibling_of(piece) * C::A_BYTES;
+    const u32 thread = threadIdx.x % 128, block = block_of(piece), along = along_of(piece);
     Piece taken;
     UNROLL for (int k = 0; k < VECTORS; k++) taken.levels[k] = *reinterpret_cast<const Vector<u32, 4> *>(
-        a + ((block * (C::DEPTH / 64) + along) * VECTORS + k) * 2048 + swizzled(thread * 16));
+        tile + ((block * (C::DEPTH / 64) + along) * VECTORS + k) * 2048 + swizzled(thread * 16));
     UNROLL for (int group = 0; group < GROUPS; group++) {
       const u32 first = (block * STEP_GROUPS + along * 64 / C::GROUP + group) * C::COEFFICIENTS;
       UNROLL for (int k = 0; k < C::COEFFICIENTS; k++) taken.coefficients[group][k] =
           *reinterpret_cast<const Vector<Coefficient, 2> *>(
-              a + C::LEVEL_BYTES + swizzled((first + k) * RUN + thread / 4 * RUN / 32));
+              tile + C::LEVEL_BYTES + swizzled((first + k) * BYTES + thread / 4 * BYTES / 32));
     }
     return taken;
   }
 
-  // So many of a piece's slices, from the `first` on.
+  // Issues one turn's slices, and awaits those of the turn before.
   template <class Decode>
-  __device__ void multiply(Accumulators &acc, u32 (&a)[4 * TOGETHER], const Piece &taken, int step, int piece,
-                           int first, Decode decode) const {
-    const int lane = threadIdx.x % 32, along = piece / BLOCKS,
+  __device__ void multiply(Sums &sums, const Piece &taken, int step, int turn, bool accumulates,
+                           Decode decode) {
+    const int lane = threadIdx.x % 32, piece = turn * TOGETHER / 4, first = turn * TOGETHER % 4,
               row = block_of(piece) * 64 + threadIdx.x / 32 % 4 * 16 + lane / 4;
     UNROLL for (int k = 0; k < TOGETHER; k++) {
       const int slice = first + k;
-      decode(a + 4 * k, &taken.levels[slice * VECTORS / 4].words[slice * VECTORS % 4],
-             taken.coefficients[slice * 16 / C::GROUP], step, row, along * 64 + slice * 16 + lane % 4 * 2);
+      decode(a[turn % 2] + 4 * k, &taken.levels[slice * VECTORS / 4].words[slice * VECTORS % 4],
+             taken.coefficients[slice * 16 / C::GROUP], step, row,
+             along_of(piece) * 64 + slice * 16 + lane % 4 * 2);
     }
-    UNROLL for (u32 &word : a) fence_operand(word);
-    auto &own = reinterpret_cast<float(&)[N]>(acc[piece % C::ROW_BLOCKS][piece % BLOCKS / C::ROW_BLOCKS * N]);
-    const u32 b = Base::stage() + C::B_OFFSET + along * C::WGMMA_N * 128;
+    UNROLL for (u32 &word : a[turn % 2]) fence_operand(word);
+    const u32 b = Base::stage() + C::B_OFFSET + along_of(piece) * C::WGMMA_N * 128;
     wgmma_fence();
-    UNROLL for (int k = 0; k < TOGETHER; k++)
-        wgmma_rs<TYPE, false>(own, a + 4 * k, matrix_descriptor<false>(b, first + k), true);
+    UNROLL for (int k = 0; k < TOGETHER; k++) wgmma_rs<TYPE, false>(
+        sums, a[turn % 2] + 4 * k, matrix_descriptor<false>(b, first + k), accumulates || k > 0);
     wgmma_commit();
     wgmma_wait<1>();
   }
 
+  template <class Decode> __device__ void accumulate(Accumulators &acc, int step, Decode decode) {
+    Piece taken[2] = {take(0)};
+    UNROLL for (int turn = 0; turn < PIECES * 4 / TOGETHER; turn++) {
+      const int piece = turn * TOGETHER / 4;
+      if (piece + 1 < PIECES)
+        taken[(piece + 1) % 2] = take(piece + 1);
+      multiply(totals_of(acc, piece), taken[piece % 2], step, turn, true, decode);
+      if (turn == 0 && step > 0)
+        pipeline.template release<C::CLUSTER>(pipeline.count - 1);
+    }
+  }
+
+  __device__ static void add_scaled(Sums &totals, Sums &sums, Vector<Coefficient, 2> scales) {
+    UNROLL for (int k = 0; k < C::WGMMA_N / 2; k++) {
+      fence_operand(sums[k]);
+      totals[k] = fmaf(sums[k], float(scales[k / 2 % 2]), totals[k]);
+    }
+  }
+
+  // A run's sums join the total while the next is multiplied.
+  template <class Decode>
+  __device__ void accumulate_in_two_levels(Accumulators &acc, int step, Decode decode) {
+    Piece taken[2] = {take(0)};
+    Sums sums[2];
+    Vector<Coefficient, 2> scales;
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+      if (piece + 1 < PIECES)
+        taken[(piece + 1) % 2] = take(piece + 1);
+      multiply(sums[piece / RUN % 2], taken[piece % 2], step, piece, piece % RUN > 0, decode);
+      if (piece > 0 && piece % RUN == 0)
+        add_scaled(totals_of(acc, piece - 1), sums[(piece - 1) / RUN % 2], scales);
+      scales = taken[piece % 2].coefficients[0][0];
+    }
+    wgmma_wait<0>();
+    add_scaled(totals_of(acc, PIECES - 1), sums[(PIECES - 1) / RUN % 2], scales);
+    __syncwarp();
+    pipeline.template release<C::CLUSTER>(pipeline.count);
+  }
+
   template <class Decode> __device__ void consume(Accumulators &acc, int steps, Decode decode) {
-    u32 a[2][4 * TOGETHER];
     UNROLL for (int k = 0; k < Base::ALL; k++) {
       acc[k / Base::N][k % Base::N] = 0;
       fence_operand(acc[k / Base::N][k % Base::N]);
@@ -127,20 +177,17 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
       pipeline.wait_full();
       if constexpr (GATHERED_BYTES > 0)
         fence_proxy_async();
-      Piece taken[2] = {take(0)};
-      UNROLL for (int turn = 0; turn < PIECES * 4 / TOGETHER; turn++) {
-        const int piece = turn * TOGETHER / 4;
-        if (piece + 1 < PIECES)
-          taken[(piece + 1) % 2] = take(piece + 1);
-        multiply(acc, a[turn % 2], taken[piece % 2], step, piece, turn * TOGETHER % 4, decode);
-        if (turn == 0 && step > 0)
-          pipeline.template release<C::CLUSTER>(pipeline.count - 1);
-      }
+      if constexpr (C::SCALES_SUMS)
+        accumulate_in_two_levels(acc, step, decode);
+      else
+        accumulate(acc, step, decode);
     }
     Base::pass_turn();
-    Base::await_products(acc);
-    keep_order(); // or the assembler may take the epilogue to be early, and then awaits every product
-    pipeline.template release<C::CLUSTER>(pipeline.count - 1);
+    if constexpr (!C::SCALES_SUMS) {
+      Base::await_products(acc);
+      keep_order(); // or the assembler may take the epilogue to be early, and then awaits every product
+      pipeline.template release<C::CLUSTER>(pipeline.count - 1);
+    }
     pipeline.count += C::PING_PONG ? steps : 0;
   }
 };
@@ -176,6 +223,11 @@ struct ScalingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   }
 
   using Base::Base;
+
+  __device__ void producer_acquire() const {
+    pipeline.wait_empty();
+    mbarrier_expect_tx(Base::full(), C::LOADED_BYTES - GATHERED_BYTES);
+  }
 
   template <class Fetch> __device__ void consume(Accumulators &acc, int steps, Fetch fetch) {
     Scales next;

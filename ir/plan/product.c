@@ -518,13 +518,23 @@ double tx_product_fill(const tx_product_form *form) {
          (double)depth / (double)(tx_divide_up(depth, tx_tile_depth(form)) * tx_tile_depth(form));
 }
 
+// Of a group, on average.
+static int64_t count_columns(const tx_product_form *form) {
+  return tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
+}
+
+bool tx_scales_sums(const tx_product_form *form) {
+  const tx_decoding *decoding = form->a.conversion.decoded->decoding;
+  return decoding->is_affine && !decoding->has_bias && !decoding->must_round &&
+         decoding->group >= TX_SHUFFLED_DEPTH && 2 * count_columns(form) <= decoding->group &&
+         tx_decoded_depth(form) >= TX_LARGEST_GROUP;
+}
+
 int tx_decoded_depth(const tx_product_form *form) {
   enum { B_ELEMENTS = 8192, DEEPEST_BITS = 1024 };
-  int64_t columns =
-      tx_axis_size(form, form->column) / (form->groups.index ? form->groups.index->range.high + 1 : 1);
   int depth = DEEPEST_BITS / form->a.conversion.decoded->decoding->bits;
   while (depth > TX_SHUFFLED_DEPTH &&
-         (depth * columns > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
+         (depth * count_columns(form) > B_ELEMENTS || depth > tx_axis_size(form, form->depth)))
     depth /= 2;
   return depth;
 }

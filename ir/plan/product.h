@@ -128,6 +128,8 @@ static inline int tx_count_partial_products(const tx_product_form *form) {
 }
 // Levels are so small that with few columns a tile must be deep, to be worth its barriers.
 int tx_decoded_depth(const tx_product_form *form);
+// Whether it has so few columns that scaling each group's sums takes less than scaling its levels.
+bool tx_scales_sums(const tx_product_form *form);
 // The elements of K in one tile. Where B is split in shared memory, there is room for only half a row of each
 // part.
 static inline int tx_tile_depth(const tx_product_form *form) {

@@ -137,7 +137,7 @@ bool tx_are_stored_alike(const tx_decoded *a, const tx_decoded *b) {
   const tx_decoding *first = a->decoding, *second = b->decoding;
   return first->bits == second->bits && first->group == second->group &&
          first->coefficients == second->coefficients && first->is_affine == second->is_affine &&
-         a->levels->type == b->levels->type &&
+         first->must_round == second->must_round && a->levels->type == b->levels->type &&
          (!a->coefficients || a->coefficients->type == b->coefficients->type);
 }
 

@@ -19,7 +19,8 @@ typedef struct tx_decoding {
   // instruction decodes two. The coefficients are the scale, the offset and the bias, without those that it
   // lacks.
   bool is_affine, has_offset, has_bias;
-  int offset; // if that is no coefficient
+  int offset;      // if that is no coefficient
+  bool must_round; // the program converts the value, so the scale cannot be left for the sum
 } tx_decoding;
 
 // The float in whose last bits a level counts as itself.

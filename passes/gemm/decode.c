@@ -172,12 +172,14 @@ static bool find_affine_coefficients(decoder *d) {
   tx_graph *graph = d->graph;
   tx_expr rest =
       d->value->op == TX_OP_CONVERT && d->value->target == d->type ? d->value->operands[0] : d->value;
+  bool must_round = rest != d->value;
   tx_expr bias = take_coefficient(d, &rest, TX_OP_ADD), scale = take_coefficient(d, &rest, TX_OP_MULTIPLY),
           offset = scale && count_bits(d->level) == 4 ? offset_of(d, rest) : NULL;
   if (!offset)
     return false;
   offset = tx_plus(graph, offset, -tx_magic_number(d->type));
-  *d->decoding = (tx_decoding){.is_affine = true, .has_offset = !tx_is_constant(offset), .has_bias = bias};
+  *d->decoding = (tx_decoding){
+      .is_affine = true, .has_offset = !tx_is_constant(offset), .has_bias = bias, .must_round = must_round};
   TX_PUSH(graph->context, d->coefficients, scale);
   if (d->decoding->has_offset)
     TX_PUSH(graph->context, d->coefficients, offset);

@@ -21,8 +21,8 @@ enum {
   FEWEST_ROWS = TX_FEW_ROWS + 1,
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,
-  // With fewer rows `gemv` keeps up with the memory, and with less work its fusions count for more.
-  FEWEST_DECODED_ROWS = 3,
+  // With one row `gemv` keeps up with the memory, and with less work its fusions count for more.
+  FEWEST_DECODED_ROWS = 2,
   LEAST_DECODED_WORK = 1 << 22,
   LEAST_SPLIT_WORK = 1 << 21,
   HARMLESS_ELEMENTS = 1 << 30,

@@ -75,6 +75,8 @@ const char *tx_configure_decoding(const tx_matmul_writer *writer, int gathered_b
   TX_LINE(emitter, "SIBLINGS = %d, DEPTH = %d, BITS = %d, GROUP = %d, COEFFICIENTS = %d,", siblings,
           tx_tile_depth(form), decoded->decoding->bits, decoded->decoding->group,
           decoded->decoding->coefficients);
+  TX_LINE(emitter, "SCALES_SUMS = %d, READING_WARPS = %d,", tx_scales_sums(form),
+          params->tile.warps / (params->mode == TX_PING_PONG ? 2 : 1));
   TX_LINE(emitter, "A_BYTES = %d, LEVEL_BYTES = %d, LOADED_BYTES = %d", params->b_offset / siblings, levels,
           siblings * (levels + tx_count_coefficient_bytes(form, params->tile.rows)) + params->b_bytes);
   return tx_format(emitter->context, "DecodingMainloop<%s, %s, %d>", tx_close_matmul_config(writer),
@@ -88,9 +90,9 @@ const char *tx_define_decoder(const tx_matmul_writer *writer, tx_work_tile work)
   const tx_decoding *decoding = decoded->decoding;
   tx_dtype type = tx_operand_type(form);
   if (decoding->is_affine)
-    return tx_format(writer->emitter->context, "AffineLevels<Operand::of_%s, %s, %d, %d, %d>()",
-                     tx_operand_name(type), tx_cuda_type(type), decoding->has_offset, decoding->has_bias,
-                     decoding->offset);
+    return tx_format(writer->emitter->context, "AffineLevels<Operand::of_%s, %s, %d, %d, %d, %d>()",
+                     tx_operand_name(type), tx_cuda_type(type), !tx_scales_sums(form), decoding->has_offset,
+                     decoding->has_bias, decoding->offset);
   const char *convert = tx_define_conversion(writer, writer->sources.items, work);
   return tx_format(writer->emitter->context, "AnyLevels<%s, %s, %d, %d, decltype(%s)>{%s}",
                    tx_cuda_type(type), tx_cuda_type(decoded->levels->type), decoding->bits,
@@ -108,7 +110,10 @@ static int count_scaled_columns(const tx_matmul_writer *writer) {
 }
 
 const char *tx_configure_scaling(const tx_matmul_writer *writer, int gathered_bytes) {
-  TX_LINE(writer->emitter, "SCALED_COLUMNS = %d", count_scaled_columns(writer));
+  const tx_matmul_params *params = writer->params;
+  int spared = params->tile.rows - tx_count_loaded_rows(writer->tiling.form, params->tile.rows);
+  TX_LINE(writer->emitter, "SCALED_COLUMNS = %d, LOADED_BYTES = %d", count_scaled_columns(writer),
+          params->stage_bytes - spared * TX_SWIZZLE_BYTES);
   return tx_format(writer->emitter->context, "ScalingMainloop<%s, %d>", tx_close_matmul_config(writer),
                    gathered_bytes);
 }

@@ -24,6 +24,8 @@ static void add_maps(const tx_tiling *tiling, tx_matmul_source *source) {
   box_axes axes = axes_of_boxes(tiling, source);
   sizes[axes.contiguous] = axes.width;
   sizes[axes.other] /= source->blocks;
+  if (source->view == &tiling->form->a)
+    sizes[axes.other] = tx_count_loaded_rows(tiling->form, sizes[axes.other]);
   for (int part = 0; part < tx_count_parts(source->view); part++)
     source->maps[part] = tx_map_argument(tiling, source->view, part, sizes, false);
 }

@@ -183,7 +183,8 @@ static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matm
 static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matmul *matmul,
                                           tx_matmul_params params) {
   tx_tile_params tile = params.tile;
-  if (params.mode != TX_PING_PONG || tile.splits > 1 || tx_is_narrow(&tile) || !matmul->epilogue.load_views ||
+  if (params.mode != TX_PING_PONG || tile.splits > 1 || tx_is_narrow(&tile) ||
+      (matmul->forms->scales.by_row && tx_is_trimmed(&tile)) || !matmul->epilogue.load_views ||
       tx_converts_b(matmul->forms))
     return params;
   for (; tile.stages >= TX_MIN(params.tile.stages, ENOUGH_STAGES); tile.stages--) {
@@ -218,16 +219,12 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
-<<<<<<< HEAD
                  (double)count_tiles_along(form, form->column,
                                            tx_divide_up(tx_axis_size(form, form->column), tile->columns));
-=======
-                 (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
   // A persistent grid of wider clusters would not all be resident, so they are for one wave.
   if (params.cluster > 2 && tiles > params.cluster * tx_count_resident_clusters(&analysis->variant->target,
                                                                                 params.cluster, tile->warps))
     return;
->>>>>>> lead
   // On an H200, a split over several axes took a fifth longer in a cluster.
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, INT_MAX)
@@ -252,6 +249,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
   if (tx_decodes(form) || form->scales.by_row)
     tx_write(text, tx_decodes(form) ? ", decoding" : ", scaling");
+  if (matmul->tile.family == &tx_wgmma && matmul->tile.warps > 2 * tx_wgmma.warps)
+    tx_write(text, ", consumers %d", matmul->tile.warps / tx_wgmma.warps);
   if (tx_is_trimmed(&matmul->tile))
     tx_write(text, ", trimmed");
   if (matmul->skips)

@@ -77,6 +77,13 @@ static inline int tx_depth_bytes(const tx_product_form *form) {
   return tx_tile_depth(form) * tx_type_bytes(tx_operand_type(form));
 }
 
+// Of a tile's rows. TMA takes longer over one that does not exist than over one that does, and no result
+// needs its zeros.
+static inline int tx_count_loaded_rows(const tx_product_form *form, int rows) {
+  bool may_spare = form->scales.by_row && form->row_count == 1 && !form->a.gathered;
+  return may_spare ? (int)TX_MIN(TX_MAX(tx_axis_size(form, form->rows[0]), 1), rows) : rows;
+}
+
 // Of a stage, for so many rows of an operand that is decoded.
 static inline int tx_count_level_bytes(const tx_product_form *form, int rows) {
   return rows * tx_tile_depth(form) * form->a.conversion.decoded->decoding->bits / 8;

@@ -5,6 +5,8 @@
 
 enum {
   CONSUMERS = 2,
+  MOST_CONSUMERS = 4, // that decode
+  MOST_WITH_MOST_CONSUMERS = 48,
   FEWEST_COLUMNS = 8,
   MOST_COLUMNS = 256,
   MOST_ACCUMULATORS = 128,
@@ -27,7 +29,8 @@ static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
 static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
 static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
 // To decode 64 rows of 16 levels.
-static const double AFFINE_SLICE_CYCLES = 20, SLICE_CYCLES = 40, EXPOSED_DECODING = 0.3;
+static const double AFFINE_SLICE_CYCLES = 30, SLICE_CYCLES = 55, EXPOSED_DECODING = 0.3,
+                    LONE_DECODER_FACTOR = 1.4;
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
@@ -57,9 +60,9 @@ static double count_decoded_step(const tx_matmul *matmul, const tx_matmul_params
   const tx_product_form *form = matmul->forms;
   double slices = (double)params->tile.rows / 64 * matmul->siblings * tx_tile_depth(form) / 16,
          decoding = form->a.conversion.decoded->decoding->is_affine ? AFFINE_SLICE_CYCLES : SLICE_CYCLES,
-         multiplying = 16 * params->tile.columns / tx_wgmma.outputs_per_cycle,
-         exposed = params->mode == TX_PING_PONG ? 1 : EXPOSED_DECODING;
-  return slices * (TX_MAX(decoding, multiplying) + exposed * TX_MIN(decoding, multiplying));
+         multiplying = 16 * params->tile.columns / tx_wgmma.outputs_per_cycle;
+  decoding *= params->mode == TX_PING_PONG ? LONE_DECODER_FACTOR : 1;
+  return slices * (TX_MAX(decoding, multiplying) + EXPOSED_DECODING * TX_MIN(decoding, multiplying));
 }
 
 // Of one tile of K, where its loads keep up.
@@ -140,7 +143,8 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   int accumulators = tx_count_accumulators(matmul, params), columns = tx_instruction_columns(matmul, params);
   bool is_ping_pong = params->mode == TX_PING_PONG, has_two_levels = tx_accumulates_in_two_levels(form);
   if (tx_decodes(form))
-    return accumulators <= MOST_ACCUMULATORS;
+    return accumulators + (tx_scales_sums(form) ? columns : 0) <=
+           (params->tile.warps > CONSUMERS * tx_wgmma.warps ? MOST_WITH_MOST_CONSUMERS : MOST_ACCUMULATORS);
   if (tx_converts(form)) {
     int fragments = tx_depth_bytes(form) / 8 *
                     (has_two_levels ? tx_precision_parts(form) : params->warp_rows / TX_ACCUMULATOR_ROWS);
@@ -150,7 +154,7 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   if (!has_two_levels)
     return accumulators <= (is_ping_pong ? MOST_IN_PING_PONG : MOST_ACCUMULATORS);
   // An instruction cannot start within a transposed tile.
-  bool splits_a_square = columns % TX_SWIZZLE_COLUMNS && !tx_converts_b(form);
+  bool splits_a_square = columns % TX_SWIZZLE_COLUMNS && !tx_converts_b(form) && !form->scales.by_row;
   return accumulators <= MOST_ACCUMULATORS && !splits_a_square && !(is_ping_pong && params->tile.rows > 64);
 }
 
@@ -161,10 +165,10 @@ static bool may_share_widely(const tx_access_analysis *analysis) {
          !form->groups.index && !form->length && analysis->variant->target.multiprocessors >= WIDE_CLUSTER;
 }
 
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
-                      tx_consumer_mode mode) {
+static void list_tile_among(const tx_access_analysis *analysis, tx_candidates *candidates, int rows,
+                            int columns, tx_consumer_mode mode, int consumers) {
   const tx_matmul *matmul = analysis->kernel->lowered;
-  int warps = CONSUMERS * tx_wgmma.warps;
+  int warps = consumers * tx_wgmma.warps;
   tx_matmul_params params = {{&tx_wgmma, rows, columns, .warps = warps, .blocks_per_sm = 1},
                              .mode = mode,
                              .warp_rows = rows / (mode == TX_PING_PONG ? tx_wgmma.warps : warps),
@@ -184,6 +188,11 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
   params.cluster = WIDE_CLUSTER;
   if (most_blocks > 1 && columns % WIDELY_SHARED_UNIT == 0 && may_share_widely(analysis))
     tx_list_matmul_tile(analysis, candidates, params, false, count_cycles);
+}
+
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
+                      tx_consumer_mode mode) {
+  list_tile_among(analysis, candidates, rows, columns, mode, CONSUMERS);
 }
 
 static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -215,7 +224,7 @@ static bool may_trim(const tx_access_analysis *analysis) {
   const tx_product_form *form = matmul->forms;
   return matmul->siblings == 1 && !sums_columns(analysis->kernel) && !form->b.transposed &&
          !tx_converts_b(form) && !tx_gathers(form) && !form->groups.index &&
-         !tx_accumulates_in_two_levels(form);
+         (!tx_accumulates_in_two_levels(form) || form->scales.by_row);
 }
 
 // The narrowest tiles that are no more than `most`, if those are no whole subtiles; otherwise 0.
@@ -232,11 +241,14 @@ static int trim_columns(const tx_access_analysis *analysis, int rows, int most, 
 // For one wave or two, and for one of wide clusters.
 static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_target *target = &analysis->variant->target;
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
   int one = trim_columns(analysis, 128, target->multiprocessors, TRIMMED_UNIT),
       two = trim_columns(analysis, 128, 2 * target->multiprocessors, TRIMMED_UNIT),
       resident = WIDE_CLUSTER * tx_count_resident_clusters(target, WIDE_CLUSTER, CONSUMERS * tx_wgmma.warps);
   if (one)
     list_tile(analysis, candidates, 128, one, TX_COOPERATIVE);
+  if (one && form->scales.by_row && tx_axis_size(form, form->rows[0]) <= 64)
+    list_tile(analysis, candidates, 64, one, TX_PING_PONG);
   if (two)
     list_tile(analysis, candidates, 128, two, TX_COOPERATIVE);
   for (int rows = 64; rows <= 128 && may_share_widely(analysis); rows *= 2) {
@@ -254,6 +266,8 @@ static void list_decoding_tiles(const tx_access_analysis *analysis, tx_candidate
   for (int columns = fewest; columns <= most; columns += TX_MIN(columns, TX_SUBTILE_COLUMNS)) {
     for (int rows = 64; rows <= 256; rows *= 2)
       list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
+    if (!tx_gathers(form))
+      list_tile_among(analysis, candidates, 256, columns, TX_COOPERATIVE, MOST_CONSUMERS);
     if (columns >= tx_axis_size(form, form->column))
       break;
   }

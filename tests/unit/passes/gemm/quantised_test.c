@@ -47,9 +47,9 @@ Test(quantised, inputs_are_not_shuffled) {
   cr_expect_not(tx_decodes(form_of("input q: i8[4096, 4096]; input x: bf16[16, 4096]; output y = x @ q")));
 }
 
-Test(quantised, two_rows_stay_off_the_tensor_cores) {
-  cr_expect_null(form_of("size M = 2, N = 4096, K = 4096\n" LEVELS WEIGHTS(LEVEL " * s[n, k // 64]")));
-  decoding_of("size M = 3, N = 4096, K = 4096\n" LEVELS WEIGHTS(LEVEL " * s[n, k // 64]"));
+Test(quantised, one_row_stays_off_the_tensor_cores) {
+  cr_expect_null(form_of("size M = 1, N = 4096, K = 4096\n" LEVELS WEIGHTS(LEVEL " * s[n, k // 64]")));
+  decoding_of("size M = 2, N = 4096, K = 4096\n" LEVELS WEIGHTS(LEVEL " * s[n, k // 64]"));
 }
 
 static void prepare_products(tx_graph *graph) {

@@ -100,7 +100,7 @@ Test(prepack, only_what_makes_a_run_faster) {
        1, 256 * 4},
       {"input x: f32[64, 2048, 64]; weights f: f32[64]; output y[b, t, d] = x[b, t, d] * cos(t * f[d])", 1,
        2048 * 64 * 4},
-      {"input x: bf16[2, 4096]; weights q: i8[4096, 4096]; weights s: bf16[4096]; output y = x @ (q * s)", 1,
+      {"input x: bf16[1, 4096]; weights q: i8[4096, 4096]; weights s: bf16[4096]; output y = x @ (q * s)", 1,
        0},
       {"input x: f32[4096]; weights w: bf16[4096, 4096]; output y = x @ transpose(f32(w))", 1, 0},
       {"input x: f32[99]; output y = x * sum[k < 99](sin(k))", 1, 0},
