@@ -22,8 +22,8 @@ enum {
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,
   // With one row `gemv` keeps up with the memory, and with less work its fusions count for more.
-  FEWEST_DECODED_ROWS = 2,
-  LEAST_DECODED_WORK = 1 << 22,
+  FEWEST_QUANTISED_ROWS = 2,
+  LEAST_QUANTISED_WORK = 1 << 22,
   LEAST_SPLIT_WORK = 1 << 21,
   HARMLESS_ELEMENTS = 1 << 30,
   MOST_GROWTH = 32
@@ -62,7 +62,7 @@ typedef struct {
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_expr block_scale; // or NULL
-  bool must_decode;    // it has too few rows for the tensor cores otherwise
+  bool has_few_rows;   // too few for the tensor cores, unless it is quantised
   tx_dtype type;
   int parts;
   unsigned taps;                         // of a convolution, as bits
@@ -134,9 +134,9 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth && !sum->length; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  if (preparer->must_decode)
-    return narrower >= FEWEST_DECODED_ROWS && narrower < FEWEST_ROWS &&
-           tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_DECODED_WORK);
+  if (preparer->has_few_rows)
+    return narrower >= FEWEST_QUANTISED_ROWS && narrower < FEWEST_ROWS &&
+           tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_QUANTISED_WORK);
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
   return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
@@ -389,6 +389,11 @@ static void mark_as_product(const preparer *preparer, tx_stage *sum) {
   sum->operand_type = preparer->type;
 }
 
+static bool serves_few_rows(const tx_product_form *form) {
+  return tx_decodes(form) ? tx_axis_size(form, form->rows[0]) >= TX_SHUFFLED_ROWS
+                          : form->scales.by_row != NULL;
+}
+
 // INFINITY if the tensor cores cannot take these layouts.
 static double time_of_product(preparer *preparer, const operand *a, const operand *b) {
   tx_stage trial = *preparer->sum;
@@ -397,8 +402,7 @@ static double time_of_product(preparer *preparer, const operand *a, const operan
   mark_as_product(preparer, &trial);
   tx_product_form form;
   if ((a->decoding && b->decoding) || !tx_form_of_product(preparer->graph, &trial, &form) ||
-      (preparer->must_decode &&
-       !(tx_decodes(&form) && tx_axis_size(&form, form.rows[0]) >= TX_SHUFFLED_ROWS)))
+      (preparer->has_few_rows && !serves_few_rows(&form)))
     return INFINITY;
   double work = tx_stage_points(preparer->sum) * tx_live_share(preparer->sum) *
                 tx_tensor_weight(preparer->type) * tx_count_partial_products(&form);
@@ -445,12 +449,17 @@ static bool recognise(preparer *preparer, const tx_stage *sum) {
          choose_ragged_type(preparer) && is_large_enough(preparer);
 }
 
+static bool recognise_few_rows(preparer *preparer, const tx_stage *sum) {
+  preparer->has_few_rows = true;
+  return recognise(preparer, sum);
+}
+
 static bool recognise_block_scales(preparer *preparer, const tx_stage *sum) {
   tx_stage *bare = tx_duplicate(preparer->graph->context, sum, 1, sizeof *sum);
   const tx_tensor_core *family = tx_tensor_core_of(&preparer->variant->target);
   preparer->block_scale =
       family && family->takes_fp8 ? tx_take_block_scale(preparer->graph, sum, &bare->body) : NULL;
-  bool is_scaled = preparer->block_scale && recognise(preparer, bare);
+  bool is_scaled = preparer->block_scale && (recognise(preparer, bare) || recognise_few_rows(preparer, bare));
   preparer->sum = sum;
   return is_scaled;
 }
@@ -485,11 +494,6 @@ static bool takes_a_triangle(const preparer *preparer) {
                 tx_count_products_of_parts(preparer->parts, preparer->parts);
   return !tx_map_get(preparer->masked, preparer->sum) && !tx_guard_of(preparer->sum) &&
          tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
-}
-
-static bool recognise_few_rows(preparer *preparer, const tx_stage *sum) {
-  preparer->must_decode = true;
-  return recognise(preparer, sum);
 }
 
 static bool prepare_with_block_scales(preparer preparer, tx_stage *sum) {

@@ -64,6 +64,10 @@ SCALINGS = (
     "u[n, t] = sum[k](v[n, k] * V(k // G) * a[t, k] * A(k // G)); z = transpose(u)",
 )
 
+# Activations are quantised as they come. The scale is a power of two, so that no rounding falls otherwise.
+QUANTISING = """input x: F[T, K]; top[t, g < K // G] = max[k < G](abs(x[t, G * g + k]))
+xs = where(top > 2.5, F(2), F(0.5)); a[t, k] = Q(x[t, k] / xs[t, k // G])"""
+
 ENDINGS = (
     "output y = F(z)",
     "output y = F(z)",
@@ -97,7 +101,9 @@ def scaled(chance: random.Random) -> list[str]:
     scaling = re.sub(r"A\((.*?)\)", rf"(0.5 + abs(xs[t // {lower}, \1]))", chance.choice(SCALINGS))
     return [
         f"size G = {group}, K = {group * chance.choice((1, 2, 3, 9))}",
-        f"input a: {kind}[T, K]; input xs: f32[T, K // G]",
+        chance.choice(
+            (f"input a: {kind}[T, K]; input xs: f32[T, K // G]", QUANTISING.replace("Q(", f"{kind}("))
+        ),
         f"weights vs: {chance.choice(('f32', 'F'))}[N, K // G]",
         chance.choice((f"weights v: {kind}[N, K]", f"input vt: {kind}[K, N]; v = transpose(vt)")),
         re.sub(r"V\((.*?)\)", rf"vs[n // {wider}, \1]", scaling),
