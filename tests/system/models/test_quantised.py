@@ -116,6 +116,15 @@ def test_the_kernels_agree_with_the_reference(sim, family, form, tokens):
     sim.run(*arguments(family, *PROMPT[:tokens]), "--check")
 
 
+@pytest.mark.parametrize(("family", "form"), [("dense", "awq"), ("dense", "fp8"), ("experts", "gptq")])
+def test_a_prompt_in_16_bits_decodes_the_weights_in_its_products(sim, family, form):
+    save_both(sim.folder, family, form)
+    words, small = (*arguments(family, *PROMPT), "-DF=bf16", "-DL=1"), {"TX_THRESHOLD_DIVISOR": "4096"}
+    kernels = sim.json(*words, "--emit", "plan", env=small)["kernels"]
+    assert any("decoding" in kernel["schedules"][0] for kernel in kernels), kernels
+    sim.run(*words, "--check", "--tune", "off", env=small)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_eight_bit_weights_stay_so_on_the_gpu(tcc, family):
     tensors = save_both(tcc.folder, family, "fp8")
