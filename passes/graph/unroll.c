@@ -4,7 +4,6 @@
 //
 // There are three reasons to, each at its own place in the pipeline.
 #include "passes/graph/unroll.h"
-#include "ir/analysis/rounding.h"
 #include "passes/conv/prepare.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -78,18 +77,6 @@ static bool is_only_reduced(tx_graph *graph, const tx_stage *stage, const tx_usa
   return is_reduced && !usage[stage->id].is_result;
 }
 
-// Unrolled, it would load an operand for each term, which takes longer than to store its result. Where a
-// transposed one's windows lie apart, a remainder picks the tap.
-static bool is_long_convolution(tx_graph *graph, const tx_stage *sum) {
-  enum { MOST_LOADS = 32 };
-  bool picks_taps = false;
-  tx_exprs remainders = tx_find_nodes(graph, sum->body, TX_OP_MODULO);
-  TX_EACH (remainder, remainders)
-    picks_taps |= tx_is_grouping(*remainder) && !tx_varies_by_term(sum, *remainder);
-  return tx_most_points(sum, tx_reduced_indices(sum)) > MOST_LOADS &&
-         ((picks_taps && tx_is_product(graph, sum)) || tx_is_better_as_convolution(graph, sum));
-}
-
 void tx_unroll_all_pairs(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
@@ -98,8 +85,7 @@ void tx_unroll_all_pairs(tx_graph *graph) {
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (at, stages) {
     tx_stage *stage = *at;
-    if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage) &&
-        !is_long_convolution(graph, stage))
+    if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage))
       stage->must_inline = unroll(graph, stage, ALL_PAIRS);
     TX_EACH (use, usage[stage->id].uses)
       use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP &&

@@ -14,13 +14,6 @@ static const tx_kernel *only_kernel(const char *text, const char *template) {
   return plan->kernels.items[0];
 }
 
-static bool has_convolution(const tx_plan *plan) {
-  TX_EACH (kernel, plan->kernels)
-    if (takes(*kernel, "direct") || takes(*kernel, "matmul"))
-      return true;
-  return false;
-}
-
 static double count_terms(const tx_kernel *kernel) {
   const tx_stage *sum = kernel->reductions.items[0].stage;
   return tx_stage_points(sum) * tx_live_share(sum);
@@ -71,23 +64,15 @@ Test(convolutions, a_direct_one_stores_its_own_crop) {
               "direct");
 }
 
-Test(convolutions, a_long_one_is_not_unrolled_into_its_mean) {
-  static const char *const texts[] = {
-      "input x: f32[64, 64, 4096]; weights k: f32[64, 128, 2]\n"
-      "z[b < 64, o < 128, t < 8192] = f32(0); z[b, o, 2 * t + r] += sum[c](x[b, c, t] * k[c, o, r])\n"
-      "output y[b, o] = mean[t](tanh(z[b, o, t]))",
-      "input x: f32[64, 16, 4096]; weights k: f32[64, 16, 3]\n"
-      "z[b, o, t < 4094] = sum[c, r](x[b, c, t + r] * k[o, c, r]); output y[b, t] = min[o](z[b, o, t])"};
-  for (int k = 0; k < TX_COUNT(texts); k++)
-    cr_expect(has_convolution(plan_of(texts[k])), "%s", texts[k]);
-}
-
 Test(convolutions, a_cropped_scatter_has_phases_although_its_windows_are_apart) {
   const tx_plan *plan = plan_of("input x: f32[16, 64, 64, 64]; weights k: f32[64, 16, 3, 3]\n"
                                 "wide[b < 16, o < 16, h < 192, w < 192] = f32(0)\n"
                                 "wide[b, o, 3 * h + r, 3 * w + s] += sum[c](x[b, c, h, w] * k[c, o, r, s])\n"
                                 "output y[b, o, h < 190, w < 190] = wide[b, o, h + 1, w + 1]");
-  cr_expect(has_convolution(plan));
+  bool is_convolution = false;
+  TX_EACH (kernel, plan->kernels)
+    is_convolution |= takes(*kernel, "direct") || takes(*kernel, "matmul");
+  cr_expect(is_convolution);
 }
 
 Test(convolutions, the_image_gradient_of_a_transposed_one_is_a_strided_one) {
