@@ -77,10 +77,10 @@ template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> stru
   Pipeline<C::STAGES> pipeline;
   int consumer;
 
-  __device__ WgmmaMainloop(const char *shared, int warp, int reading_warps = C::PING_PONG ? 4 : 8)
+  __device__ WgmmaMainloop(const char *shared, int warp)
       : base(shared_address(shared)), pipeline{shared_address(shared + C::BARRIERS)}, consumer(warp / 4) {
     if (threadIdx.x == 0)
-      pipeline.init(reading_warps * C::CLUSTER, GATHERED_BYTES ? 1 + 128 : 1);
+      pipeline.init((C::PING_PONG ? 4 : 8) * C::CLUSTER, GATHERED_BYTES ? 1 + 128 : 1);
     __syncthreads();
     if constexpr (C::CLUSTER > 1) {
       cluster_arrive();

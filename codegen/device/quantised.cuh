@@ -73,8 +73,7 @@ struct DecodingMainloop : WgmmaMainloop<TYPE, Accumulator, C, GATHERED_BYTES> {
   char *shared;
   u32 a[2][4 * TOGETHER];
 
-  __device__ DecodingMainloop(char *shared, int warp)
-      : Base(shared, warp, C::READING_WARPS), shared(shared) {}
+  __device__ DecodingMainloop(char *shared, int warp) : Base(shared, warp), shared(shared) {}
 
   __device__ void producer_acquire() const {
     pipeline.wait_empty();

@@ -5,7 +5,7 @@ const tx_tensor_core tx_wgmma = {
     .takes_fp8 = true,
     .warps = 4,
     .producer_warps = 4,
-    .registers = {[2] = {40, 232}, [3] = {32, 160}, [4] = {32, 112}},
+    .registers = {[2] = {40, 232}, [3] = {32, 160}},
     .converting_registers = {56, 224},
     .most_stages = 8,
     .staging_buffer = "StmatrixStagingBuffer",

@@ -32,7 +32,7 @@ typedef struct {
   int warps;      // that issue an instruction together, each for one block of accumulators
   // Warps that only load. With none, all threads load, and the stages are free once the main loop has ended.
   int producer_warps;
-  tx_register_budget registers[5];         // by the number of consumer warpgroups; 0 where none need be moved
+  tx_register_budget registers[4];         // by the number of consumer warpgroups; 0 where none need be moved
   tx_register_budget converting_registers; // where the producer's warpgroup also converts an operand
   int most_stages;                         // of a product's pipeline
   const char *staging_buffer;              // its class in codegen/device/epilogue.cuh

@@ -75,8 +75,7 @@ const char *tx_configure_decoding(const tx_matmul_writer *writer, int gathered_b
   TX_LINE(emitter, "SIBLINGS = %d, DEPTH = %d, BITS = %d, GROUP = %d, COEFFICIENTS = %d,", siblings,
           tx_tile_depth(form), decoded->decoding->bits, decoded->decoding->group,
           decoded->decoding->coefficients);
-  TX_LINE(emitter, "SCALES_SUMS = %d, READING_WARPS = %d,", tx_scales_sums(form),
-          params->tile.warps / (params->mode == TX_PING_PONG ? 2 : 1));
+  TX_LINE(emitter, "SCALES_SUMS = %d,", tx_scales_sums(form));
   TX_LINE(emitter, "A_BYTES = %d, LEVEL_BYTES = %d, LOADED_BYTES = %d", params->b_offset / siblings, levels,
           siblings * (levels + tx_count_coefficient_bytes(form, params->tile.rows)) + params->b_bytes);
   return tx_format(emitter->context, "DecodingMainloop<%s, %s, %d>", tx_close_matmul_config(writer),

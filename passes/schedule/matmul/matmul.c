@@ -249,8 +249,6 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
   if (tx_decodes(form) || form->scales.by_row)
     tx_write(text, tx_decodes(form) ? ", decoding" : ", scaling");
-  if (matmul->tile.family == &tx_wgmma && matmul->tile.warps > 2 * tx_wgmma.warps)
-    tx_write(text, ", consumers %d", matmul->tile.warps / tx_wgmma.warps);
   if (tx_is_trimmed(&matmul->tile))
     tx_write(text, ", trimmed");
   if (matmul->skips)

@@ -5,8 +5,6 @@
 
 enum {
   CONSUMERS = 2,
-  MOST_CONSUMERS = 4, // that decode
-  MOST_WITH_MOST_CONSUMERS = 48,
   FEWEST_COLUMNS = 8,
   MOST_COLUMNS = 256,
   MOST_ACCUMULATORS = 128,
@@ -28,7 +26,7 @@ static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
 // many elements of B in a cycle.
 static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
 static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
-// To decode 64 rows of 16 levels.
+// To decode 64 rows of 16 levels, on an H200.
 static const double AFFINE_SLICE_CYCLES = 30, SLICE_CYCLES = 55, EXPOSED_DECODING = 0.3,
                     LONE_DECODER_FACTOR = 1.4;
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
@@ -143,8 +141,7 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   int accumulators = tx_count_accumulators(matmul, params), columns = tx_instruction_columns(matmul, params);
   bool is_ping_pong = params->mode == TX_PING_PONG, has_two_levels = tx_accumulates_in_two_levels(form);
   if (tx_decodes(form))
-    return accumulators + (tx_scales_sums(form) ? columns : 0) <=
-           (params->tile.warps > CONSUMERS * tx_wgmma.warps ? MOST_WITH_MOST_CONSUMERS : MOST_ACCUMULATORS);
+    return accumulators + (tx_scales_sums(form) ? columns : 0) <= MOST_ACCUMULATORS;
   if (tx_converts(form)) {
     int fragments = tx_depth_bytes(form) / 8 *
                     (has_two_levels ? tx_precision_parts(form) : params->warp_rows / TX_ACCUMULATOR_ROWS);
@@ -165,10 +162,10 @@ static bool may_share_widely(const tx_access_analysis *analysis) {
          !form->groups.index && !form->length && analysis->variant->target.multiprocessors >= WIDE_CLUSTER;
 }
 
-static void list_tile_among(const tx_access_analysis *analysis, tx_candidates *candidates, int rows,
-                            int columns, tx_consumer_mode mode, int consumers) {
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
+                      tx_consumer_mode mode) {
   const tx_matmul *matmul = analysis->kernel->lowered;
-  int warps = consumers * tx_wgmma.warps;
+  int warps = CONSUMERS * tx_wgmma.warps;
   tx_matmul_params params = {{&tx_wgmma, rows, columns, .warps = warps, .blocks_per_sm = 1},
                              .mode = mode,
                              .warp_rows = rows / (mode == TX_PING_PONG ? tx_wgmma.warps : warps),
@@ -188,11 +185,6 @@ static void list_tile_among(const tx_access_analysis *analysis, tx_candidates *c
   params.cluster = WIDE_CLUSTER;
   if (most_blocks > 1 && columns % WIDELY_SHARED_UNIT == 0 && may_share_widely(analysis))
     tx_list_matmul_tile(analysis, candidates, params, false, count_cycles);
-}
-
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
-                      tx_consumer_mode mode) {
-  list_tile_among(analysis, candidates, rows, columns, mode, CONSUMERS);
 }
 
 static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -266,8 +258,6 @@ static void list_decoding_tiles(const tx_access_analysis *analysis, tx_candidate
   for (int columns = fewest; columns <= most; columns += TX_MIN(columns, TX_SUBTILE_COLUMNS)) {
     for (int rows = 64; rows <= 256; rows *= 2)
       list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
-    if (!tx_gathers(form))
-      list_tile_among(analysis, candidates, 256, columns, TX_COOPERATIVE, MOST_CONSUMERS);
     if (columns >= tx_axis_size(form, form->column))
       break;
   }
