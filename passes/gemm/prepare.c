@@ -449,9 +449,16 @@ static bool recognise(preparer *preparer, const tx_stage *sum) {
          choose_ragged_type(preparer) && is_large_enough(preparer);
 }
 
+// Laying out the operands may give them a pitch, so it is first seen whether that can be of any use.
 static bool recognise_few_rows(preparer *preparer, const tx_stage *sum) {
   preparer->has_few_rows = true;
-  return recognise(preparer, sum);
+  if (!recognise(preparer, sum))
+    return false;
+  const tx_gemm_operand *sides = preparer->factors.sides;
+  for (const tx_gemm_operand *side = sides; side < sides + 2; side++)
+    if (decode_on_load(preparer, side, tx_as_chosen_read(preparer->graph, sum, side->value)).reads[0])
+      return true;
+  return preparer->block_scale;
 }
 
 static bool recognise_block_scales(preparer *preparer, const tx_stage *sum) {
