@@ -160,13 +160,17 @@ static tx_expr with_taps_together(tx_graph *graph, const tx_variant *variant, re
 }
 
 // Where windows do not overlap, the phases of a transposed convolution are quotients and remainders, as
-// groups are. In one dimension that is a grouped product, which needs nothing more.
+// groups are. In one dimension that is a grouped product, which needs nothing more unless its few phases
+// are last.
 static bool has_windows_apart(tx_graph *graph, const respelling *form) {
   unsigned split = 0;
   tx_exprs nodes = tx_nodes(graph, form->subscripts, form->sum->rank);
   TX_EACH (node, nodes)
     split |= (*node)->op == TX_OP_INDEX ? 0 : (*node)->indices;
-  return __builtin_popcount(split) > 1 && tx_stage_reads(graph, form->sum).count == 2;
+  int last = form->sum->rank - 1;
+  bool ends_in_phases =
+      split && form->subscripts[last]->op == TX_OP_MODULO && tx_size_along(form->sum, last) < SHORT_AXIS;
+  return (__builtin_popcount(split) > 1 || ends_in_phases) && tx_stage_reads(graph, form->sum).count == 2;
 }
 
 static respelling split_indices(tx_graph *graph, tx_stage *sum) {

@@ -64,6 +64,13 @@ Test(convolutions, a_direct_one_stores_its_own_crop) {
               "direct");
 }
 
+Test(convolutions, a_scatter_along_one_dimension_is_planned_as_its_gather_is) {
+  only_kernel(
+      "input x: f32[64, 64, 4096]; weights k: f32[64, 128, 2]; z[b < 64, o < 128, t < 8192] = f32(0)\n"
+      "z[b, o, 2 * t + r] += sum[c](x[b, c, t] * k[c, o, r]); output z",
+      "direct");
+}
+
 Test(convolutions, a_cropped_scatter_has_phases_although_its_windows_are_apart) {
   const tx_plan *plan = plan_of("input x: f32[16, 64, 64, 64]; weights k: f32[64, 16, 3, 3]\n"
                                 "wide[b < 16, o < 16, h < 192, w < 192] = f32(0)\n"
