@@ -4,6 +4,7 @@
 //
 // There are three reasons to, each at its own place in the pipeline.
 #include "passes/graph/unroll.h"
+#include "ir/analysis/rounding.h"
 #include "passes/conv/prepare.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -77,6 +78,16 @@ static bool is_only_reduced(tx_graph *graph, const tx_stage *stage, const tx_usa
   return is_reduced && !usage[stage->id].is_result;
 }
 
+// As a transposed convolution does whose windows lie apart. Unrolled, it would load both factors of each
+// term.
+static bool picks_taps(tx_graph *graph, const tx_stage *sum) {
+  tx_exprs remainders = tx_find_nodes(graph, sum->body, TX_OP_MODULO);
+  TX_EACH (remainder, remainders)
+    if (tx_is_grouping(*remainder) && !tx_varies_by_term(sum, *remainder))
+      return tx_is_product(graph, sum);
+  return false;
+}
+
 void tx_unroll_all_pairs(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
@@ -85,7 +96,8 @@ void tx_unroll_all_pairs(tx_graph *graph) {
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (at, stages) {
     tx_stage *stage = *at;
-    if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage))
+    if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage) &&
+        !picks_taps(graph, stage))
       stage->must_inline = unroll(graph, stage, ALL_PAIRS);
     TX_EACH (use, usage[stage->id].uses)
       use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP &&

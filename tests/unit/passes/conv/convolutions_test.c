@@ -65,10 +65,15 @@ Test(convolutions, a_direct_one_stores_its_own_crop) {
 }
 
 Test(convolutions, a_scatter_along_one_dimension_is_planned_as_its_gather_is) {
-  only_kernel(
-      "input x: f32[64, 64, 4096]; weights k: f32[64, 128, 2]; z[b < 64, o < 128, t < 8192] = f32(0)\n"
-      "z[b, o, 2 * t + r] += sum[c](x[b, c, t] * k[c, o, r]); output z",
-      "direct");
+  static const char *const endings[] = {"z", "y[b, o] = mean[t](tanh(z[b, o, t]))"};
+  for (int k = 0; k < TX_COUNT(endings); k++) {
+    const tx_plan *plan = plan_of(tx_format(
+        &test_context,
+        "input x: f32[64, 64, 4096]; weights k: f32[64, 128, 2]; z[b < 64, o < 128, t < 8192] = f32(0)\n"
+        "z[b, o, 2 * t + r] += sum[c](x[b, c, t] * k[c, o, r]); output %s",
+        endings[k]));
+    cr_expect(takes(plan->kernels.items[0], "direct"), "%s", endings[k]);
+  }
 }
 
 Test(convolutions, a_cropped_scatter_has_phases_although_its_windows_are_apart) {
