@@ -411,6 +411,8 @@ PROGRAMS |= {
         output y = relu(a @ transpose(b) + r); output z = a @ transpose(b)""",
         ["N=280", "N=151 E=f16"],
     ),
+    # Four blocks share a B whose rows straddle cache lines.
+    "matmul_wide_cluster": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=248 N=152 K=520"]),
     # Only the zeros beyond the edges of the product would be out of range.
     "matmul_lookup": (
         """input a: bf16[200, 72]; input b: bf16[N, 72]; input t: f32[8]
