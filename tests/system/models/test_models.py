@@ -279,7 +279,12 @@ def test_a_step_with_int4_reads_packed_weights(tcc, tokens):
     weights = sum(tensor.size for tensor in tensors.values())
     assert 0.5 * weights < found["one_time_bytes"] < 0.7 * weights
     assert sum(kernel["bytes"] for kernel in found["kernels"]) < 0.75 * weights
-    assert sum(kernel["bytes"] for kernel in found["kernels"] if kernel["kind"] == "gemv") > 0.5 * weights
+    products = [
+        kernel
+        for kernel in found["kernels"]
+        if kernel["kind"] == "gemv" or "decoding" in kernel["schedules"][0]
+    ]
+    assert sum(kernel["bytes"] for kernel in products) > 0.5 * weights
 
 
 # ---- generate.c
