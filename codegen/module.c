@@ -16,6 +16,8 @@ TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_convert, "codegen/device/convert.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
+TX_EMBED(tx_device_sliced_attention, "codegen/device/sliced_attention.cuh");
+TX_EMBED(tx_device_byte_cache, "codegen/device/byte_cache.cuh");
 TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
 TX_EMBED(tx_device_direct, "codegen/device/direct.cuh");
 TX_EMBED(tx_device_scatter, "codegen/device/scatter.cuh");
@@ -104,6 +106,8 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
                                tx_device_convert,
                                tx_device_mma,
                                tx_device_attention,
+                               tx_device_sliced_attention,
+                               tx_device_byte_cache,
                                tx_device_irregular_attention,
                                tx_device_attention_backward};
   for (int k = 0; k < TX_COUNT(files); k++)

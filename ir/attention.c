@@ -96,6 +96,17 @@ bool tx_overruns_keys(const tx_product_form *form, const tx_view *view) {
   return view->page && !tx_is_multiple(tx_extent(form->axes[view->dimensions[1].axis]), TX_LONGEST_PAGE);
 }
 
+static bool find_converted_view(tx_graph *graph, tx_product_form *form, tx_expr operand, int head, int key) {
+  tx_expr read = operand->op == TX_OP_CONVERT ? tx_find_tile_read(graph, operand) : operand;
+  if (!read || !tx_find_key_view(graph, form, read, head, key, &form->b))
+    return false;
+  if (read != operand && operand->operands[0] != read) {
+    tx_expr element = tx_variable(graph, read->type);
+    form->b.conversion = (tx_conversion){tx_substitute(graph, operand->operands[0], &read, &element, 1), element};
+  }
+  return true;
+}
+
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,
                                  const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]) {
   int column = scores->rank, depth = column + 1;
@@ -105,22 +116,22 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_exp
   for (int axis = 1; axis < qk->count; axis++)
     qk->axes[axis] = scores->domain[axis - 1];
   bool has_queries = find_rows(graph, qk, operands),
-       has_keys = tx_find_key_view(graph, qk, operands[TX_KEYS], depth, column, &qk->b);
+       has_keys = find_converted_view(graph, qk, operands[TX_KEYS], depth, column);
   *pv = *qk;
   pv->axes[column] = value_axis;
   pv->axes[depth] = qk->axes[column];
-  bool has_values = tx_find_key_view(graph, pv, operands[TX_VALUES], column, depth, &pv->b);
+  bool has_values = find_converted_view(graph, pv, operands[TX_VALUES], column, depth);
   pv->b.transposed = true;
   return (has_queries ? 0 : 1U << TX_QUERIES) | (has_keys ? 0 : 1U << TX_KEYS) |
          (has_values ? 0 : 1U << TX_VALUES);
 }
 
-// The outermost, since they may be in parts.
+// The outermost, since they may be in parts or converted.
 static tx_expr read_of_values(tx_graph *graph, const tx_stage *output) {
   tx_exprs nodes = tx_stage_nodes(graph, output);
   for (int k = nodes.count - 1; k >= 0; k--) {
     tx_expr read = tx_first_part(nodes.items[k]);
-    if (read->op == TX_OP_READ && read->stage->owner != output->owner)
+    if ((read->op == TX_OP_READ && read->stage->owner != output->owner) || read->op == TX_OP_CONVERT)
       return nodes.items[k];
   }
   TX_BUG(graph->context, "an attention has lost its values");

@@ -13,7 +13,8 @@
 // or, if there is no row_max, the modified score itself. Elsewhere it is 0.
 //
 // In split precision, the products' `precision_parts` are those of the weights. Each operand has as many,
-// joined by tx_join_parts, or is a single read of bf16.
+// joined by tx_join_parts, or is a single read of bf16. Keys and values may also be reads of bytes, or
+// conversions to 16 bits of some work on such a read.
 #pragma once
 
 #include "ir/plan/product.h"
@@ -30,6 +31,10 @@ typedef struct tx_attention {
   bool row_sum_is_gated; // the row sum has the gates too
   bool has_wide_weights; // they may lie outside the range of the values' type
   bool has_short_pages;  // of keys or values, which TMA cannot move
+  bool has_byte_cache;   // keys or values have 8 bits, and the kernel widens them
+  // The values are the keys' elements from `first_value` on, and whatever `value_mask` hides has no weight.
+  bool has_values_in_keys;
+  int first_value;
 } tx_attention;
 
 // The same with each stage replaced by its copy.
@@ -46,6 +51,14 @@ enum { TX_QK, TX_PV };
 // second.
 enum { TX_SHORTEST_TMA_PAGE = 8, TX_LONGEST_PAGE = 128 };
 
+// One warp has the registers for the output of heads up to the first size. In an attention with a **large** head,
+// two warps take the same queries, each with a slice of the values.
+enum { TX_LARGEST_PLAIN_HEAD = 256, TX_LARGEST_KEY = 576, TX_LARGEST_VALUE = 2 * TX_LARGEST_PLAIN_HEAD };
+static inline bool tx_has_large_head(const tx_product_form forms[2]) {
+  const tx_product_form *qk = &forms[TX_QK], *pv = &forms[TX_PV];
+  return TX_MAX(tx_axis_size(qk, qk->depth), tx_axis_size(pv, pv->column)) > TX_LARGEST_PLAIN_HEAD;
+}
+
 // As tx_find_view, for keys or values, which run along these two axes. Where data chooses them, it is enough
 // that they lie evenly within each page of some power of two. Such a view has no zeros beyond the last key.
 bool tx_find_key_view(tx_graph *graph, const tx_product_form *form, tx_expr read, int head, int key,
@@ -55,6 +68,8 @@ bool tx_overruns_keys(const tx_product_form *form, const tx_view *view);
 static inline bool tx_has_short_pages(const tx_view *view) {
   return view->page > 0 && view->page < TX_SHORTEST_TMA_PAGE;
 }
+
+static inline bool tx_has_bytes(const tx_view *view) { return tx_type_bytes(view->parts[0]->type) == 1; }
 
 // Finds both forms, given the operands over the axes. Returns, as bits, the operands that are no views.
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,

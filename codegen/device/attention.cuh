@@ -124,31 +124,38 @@ __device__ inline bool merge_split_kv(QueryRows<Element, C> &rows, int parts, in
   store(shares, part * PART + QUADS * 128, own);
   if (!is_last_warp_of(parts, counters, group))
     return false;
-  rows.row_sum[0] = rows.row_sum[1] = 0;
-  rows.row_max[0] = rows.row_max[1] = C::SOFTMAX ? -infinity() : 0;
-  UNROLL for (float &value : rows.output[0]) value = 0;
   constexpr int ROOM = ((C::QUERIES > 128 ? 32 : 48) - QUADS) / (QUADS + 1); // for parts, in the registers
   constexpr int TOGETHER = ROOM < 1 ? 1 : ROOM < MOST_PARTS ? ROOM : MOST_PARTS;
-  ROLLED for (int first = 0; first < parts; first += TOGETHER) {
-    Vector<float, 4> held[TOGETHER][QUADS + 1];
-    UNROLL for (int k = 0; k < TOGETHER * (QUADS + 1); k++) held[k / (QUADS + 1)][k % (QUADS + 1)] =
-        load<4>(shares, first * PART + k * 128, first + k / (QUADS + 1) < parts);
-    if constexpr (ROOM > 0)
-      keep_order();
-    UNROLL for (int other = 0; other < TOGETHER; other++) {
-      const Vector<float, 4> theirs = held[other][QUADS];
-      float old[2] = {1, 1}, added[2] = {1, 1};
-      UNROLL for (int half = 0; C::SOFTMAX && half < HALVES; half++) {
-        const float top = first + other < parts ? theirs[half] : -infinity();
-        const float both = max_or_nan(rows.row_max[half], top);
-        old[half] = fast_exp2((rows.row_max[half] - finite_or_zero(both)) * rows.scale_log2);
-        added[half] = fast_exp2((top - finite_or_zero(both)) * rows.scale_log2);
-        rows.row_max[half] = both;
+  constexpr int TAKEN = ROOM < 1 && C::SLICES > 1 ? QUADS / 2 : QUADS; // of each part, in one pass over them
+  UNROLL for (int done = 0; done < QUADS; done += TAKEN) {
+    rows.row_sum[0] = rows.row_sum[1] = 0;
+    rows.row_max[0] = rows.row_max[1] = C::SOFTMAX ? -infinity() : 0;
+    UNROLL for (int k = 0; k < C::ACCUMULATORS * TAKEN / QUADS; k++) rows.output[0][C::ACCUMULATORS * done / QUADS + k] = 0;
+    ROLLED for (int first = 0; first < parts; first += TOGETHER) {
+      Vector<float, 4> held[TOGETHER][TAKEN + 1];
+      UNROLL for (int k = 0; k < TOGETHER * (TAKEN + 1); k++) {
+        const int other = k / (TAKEN + 1), at = k % (TAKEN + 1);
+        held[other][at] = load<4>(shares, first * PART + (other * PART + (at < TAKEN ? done + at : QUADS) * 128), first + other < parts);
       }
-      UNROLL for (int half = 0; half < HALVES; half++) rows.row_sum[half] =
-          fmaf(theirs[2 + half], added[half], rows.row_sum[half] * old[half]);
-      UNROLL for (int k = 0; k < 4 * QUADS; k++) output_at(k / 4, k % 4) = fmaf(
-          held[other][k / 4][k % 4], added[k / 2 % HALVES], output_at(k / 4, k % 4) * old[k / 2 % HALVES]);
+      if constexpr (ROOM > 0 || TAKEN < QUADS)
+        keep_order();
+      UNROLL for (int other = 0; other < TOGETHER; other++) {
+        const Vector<float, 4> theirs = held[other][TAKEN];
+        float old[2] = {1, 1}, added[2] = {1, 1};
+        UNROLL for (int half = 0; C::SOFTMAX && half < HALVES; half++) {
+          const float top = first + other < parts ? theirs[half] : -infinity();
+          const float both = max_or_nan(rows.row_max[half], top);
+          old[half] = fast_exp2((rows.row_max[half] - finite_or_zero(both)) * rows.scale_log2);
+          added[half] = fast_exp2((top - finite_or_zero(both)) * rows.scale_log2);
+          rows.row_max[half] = both;
+        }
+        UNROLL for (int half = 0; half < HALVES; half++) rows.row_sum[half] =
+            fmaf(theirs[2 + half], added[half], rows.row_sum[half] * old[half]);
+        UNROLL for (int k = 0; k < 4 * TAKEN; k++) {
+          float &sum = output_at(done + k / 4, k % 4);
+          sum = fmaf(held[other][k / 4][k % 4], added[k / 2 % HALVES], sum * old[k / 2 % HALVES]);
+        }
+      }
     }
   }
   return true;
@@ -159,7 +166,8 @@ __device__ inline bool merge_split_kv(QueryRows<Element, C> &rows, int parts, in
 // Tiles go from last to first, and the keys run one ahead of the values. With MASKS_VALUES, the values are
 // handed on by another warp, which first zeroes those that are masked.
 template <Operand TYPE, class C> struct WgmmaAttention {
-  static constexpr int CONSUMERS = C::QUERIES / 64, QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
+  static constexpr int GROUPS = C::QUERIES / 64, CONSUMERS = GROUPS * C::SLICES;
+  static constexpr int QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
   char *memory;
   u32 base;
   Pipeline<1> queries;
@@ -174,16 +182,16 @@ template <Operand TYPE, class C> struct WgmmaAttention {
         consumer(warp / 4) {
     if (threadIdx.x == 0) {
       queries.init(4 * CONSUMERS);
-      keys.init(4 * CONSUMERS);
+      keys.init(4 * (C::VALUES_IN_KEYS ? CONSUMERS : GROUPS));
       values.init(4 * CONSUMERS);
       if constexpr (C::MASKS_VALUES)
-        landed.init(1);
+        landed.init(1, C::VALUES_IN_KEYS ? 4 * GROUPS : 1);
     }
     __syncthreads();
   }
 
   __device__ u32 key_stage() const { return base + C::KEY_OFFSET + keys.stage() * C::KEY_BYTES; }
-  __device__ u32 value_stage() const { return base + C::VALUE_OFFSET + values.stage() * C::VALUE_BYTES; }
+  __device__ u32 value_stage() const { return base + C::VALUE_OFFSET + values.stage() * (C::VALUES_IN_KEYS ? C::KEY_BYTES : C::VALUE_BYTES); }
 
   template <int STAGES, class Load>
   __device__ static void refill(Pipeline<STAGES> &pipeline, u32 stage, int bytes, int tile, Load load,
@@ -197,14 +205,21 @@ template <Operand TYPE, class C> struct WgmmaAttention {
   }
 
   template <class Load> __device__ void refill_values(int tile, Load load) {
-    refill(values, value_stage(), C::VALUE_BYTES, tile, load,
-           C::MASKS_VALUES ? landed.barriers - values.barriers : 0);
+    if constexpr (!C::VALUES_IN_KEYS)
+      refill(values, value_stage(), C::VALUE_BYTES, tile, load,
+             C::MASKS_VALUES ? landed.barriers - values.barriers : 0);
+  }
+
+  // For a work tile that has no keys. With slices, its epilogue still needs the place of the queries.
+  template <class Load> __device__ void skip_keys(Load load_queries) {
+    if constexpr (C::SLICES > 1)
+      refill(queries, base, C::QUERY_BYTES, 0, load_queries);
   }
 
   template <class Queries, class Keys, class Values>
   __device__ void produce(KeyTiles tiles, Queries load_queries, Keys load_keys, Values load_values) {
     if (tiles.first >= tiles.end)
-      return;
+      return skip_keys(load_queries);
     refill(keys, key_stage(), C::KEY_BYTES, tiles.end - 1, load_keys);
     refill(queries, base, C::QUERY_BYTES, 0, load_queries);
     ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--) {
@@ -258,7 +273,7 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     UNROLL for (int step = 0; step < (C::KEY_SIZE + 15) / 16; step++) {
       wgmma<TYPE, false, false>(
           rows.scores,
-          matrix_descriptor<false>(base + consumer * 8192, step % 4) + step / 4 * QUERY_TILE / 16,
+          matrix_descriptor<false>(base + (C::SLICES > 1 ? 0 : consumer * 8192), step % 4) + step / 4 * QUERY_TILE / 16,
           matrix_descriptor<false>(key_stage(), step % 4) + step / 4 * KEY_TILE / 16, step > 0);
     }
     wgmma_commit();
@@ -266,14 +281,16 @@ template <Operand TYPE, class C> struct WgmmaAttention {
 
   // The swizzled tiles of values are KEYS high, rather than the 64 rows of a product's.
   template <class Rows> __device__ void issue_pv(Rows &rows) const {
-    constexpr u64 HIGHER = u64(KEY_TILE - 8192) / 16 << 16;
-    values.wait_full();
+    constexpr u64 HIGHER = u64((KEY_TILE - 8192) / 16) << 16;
+    const u32 slice = C::SLICES > 1 ? consumer * (C::VALUE_BYTES / C::SLICES) : 0;
+    if constexpr (!C::VALUES_IN_KEYS || C::MASKS_VALUES)
+      values.wait_full();
     UNROLL for (float &value : rows.output[0]) fence_operand(value);
     UNROLL for (u32 &word : rows.weights) fence_operand(word);
     wgmma_fence();
     UNROLL for (int step = 0; step < C::KEYS / 16; step++) {
       wgmma_rs<TYPE, true>(rows.output[0], rows.weights + 4 * step,
-                           matrix_descriptor<true>(value_stage(), step) + HIGHER, true);
+                           matrix_descriptor<true>(value_stage() + slice, step) + HIGHER, true);
     }
     wgmma_commit();
   }
@@ -384,11 +401,11 @@ template <Operand TYPE, int LEFT, int RIGHT> struct PartialProducts {
 // multiply_pairs: by mma.sync, the dot products of the warp's 16 heads on the left with all on the right.
 template <Operand TYPE, int LEFT_ROWS, int ROWS, int SIZE, int LEFT, int RIGHT>
 __device__ inline void multiply_pairs(float (&acc)[ROWS / 2], HeadTile<LEFT_ROWS, SIZE, LEFT> left,
-                                      HeadTile<ROWS, SIZE, RIGHT> right) {
+                                      HeadTile<ROWS, SIZE, RIGHT> right, int top = threadIdx.x / 32 * 16) {
   const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
   PartialProducts<TYPE, LEFT, RIGHT> sums[ROWS / 16];
   UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
-    const MatrixParts<LEFT> a = left.template load<false>(threadIdx.x / 32 * 16, step, low, high);
+    const MatrixParts<LEFT> a = left.template load<false>(top, step, low, high);
     UNROLL for (int k = 0; k < ROWS / 16; k++) sums[k].add(
         a, right.template load<false>(16 * k, step, high, low));
   }
@@ -424,7 +441,13 @@ __device__ inline void add_split_row_products(float *acc, const float *weights,
   }
 }
 
-// MmaAttention: the same as WgmmaAttention by mma.sync, where all threads copy.
+// PlainCache: keys and values that the tensor cores take where they have landed.
+struct PlainCache {
+  template <class C> __device__ void prepare(int tile, u32 base, u32 &keys, u32 &values) const {}
+};
+
+// MmaAttention: the same as WgmmaAttention by mma.sync, where all threads copy. The warps of each slice
+// compute the scores for themselves.
 template <Operand TYPE, class C> struct MmaAttention {
   using QueryTile = HeadTile<C::QUERIES, C::KEY_SIZE, C::QUERY_PARTS>;
   using KeyTile = HeadTile<C::KEYS, C::KEY_SIZE, C::KEY_PARTS>;
@@ -443,10 +466,12 @@ template <Operand TYPE, class C> struct MmaAttention {
   }
 
   // Afterwards, all the memory is free for other uses.
-  template <class Rows, class Precompute, class Softmax, class Queries, class Keys, class Values>
+  template <class Rows, class Precompute, class Softmax, class Queries, class Keys, class Values, class Cache = PlainCache>
   __device__ void run(Rows &rows, KeyTiles tiles, Precompute precompute, Softmax softmax,
-                      Queries copy_queries, Keys copy_keys, Values copy_values) const {
+                      Queries copy_queries, Keys copy_keys, Values copy_values, Cache cache = {}) const {
     constexpr int VALUES = C::VALUE_OFFSET - C::KEY_OFFSET;
+    const u32 row = threadIdx.x / 32 * 16, top = C::SLICES > 1 ? row % C::QUERIES : row,
+              slice = C::SLICES > 1 ? row / C::QUERIES * ValueTile::PART_BYTES : 0;
     const auto stage_of = [&](int tile) {
       return base + C::KEY_OFFSET + u32(tile) % C::STAGES * C::STAGE_BYTES;
     };
@@ -463,10 +488,12 @@ template <Operand TYPE, class C> struct MmaAttention {
       if (tile < tiles.first)
         continue;
       precompute(tile);
-      multiply_pairs<TYPE>(rows.scores, QueryTile{base}, KeyTile{stage_of(tile)});
+      u32 keys = stage_of(tile), values = keys + VALUES;
+      cache.template prepare<C>(tile, base, keys, values);
+      multiply_pairs<TYPE>(rows.scores, QueryTile{base}, KeyTile{keys}, top);
       softmax(tile);
       rows.rescale();
-      add_values(rows, stage_of(tile) + VALUES);
+      add_values(rows, values + slice);
     }
     cp_async_commit();
     cp_async_wait<0>();

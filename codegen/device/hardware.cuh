@@ -123,6 +123,13 @@ __device__ inline float f16_value(unsigned short bits) {
   return value;
 }
 
+// f8e4m3_pair_as_f16: exact, from sm_89 on.
+__device__ inline unsigned f8e4m3_pair_as_f16(unsigned short pair) {
+  unsigned bits;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(bits) : "h"(pair));
+  return bits;
+}
+
 // bf16_pair_bits: rounds both to nearest even.
 __device__ inline unsigned bf16_pair_bits(float low, float high) {
 #if __CUDA_ARCH__ >= 800

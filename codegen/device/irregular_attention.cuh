@@ -69,8 +69,7 @@ template <class T> __device__ inline T read_notice(const T &notice) {
 struct WorkNotice {
   int work_tile, count, parts;
 };
-template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention<TYPE, C> {
-  using Plain = WgmmaAttention<TYPE, C>;
+template <class Plain, class C> struct IrregularWgmmaAttention : Plain {
   struct TileNotice {
     int tile, is_whole;
   };
@@ -130,6 +129,8 @@ template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention
                           Keys load_keys, Values load_values) {
     if (split < tiles.parts)
       announce({work_tile, tiles.count, tiles.parts});
+    if (split < tiles.parts && tiles.count == 0)
+      this->skip_keys(load_queries);
     ROLLED for (int before = -1, tile; before >= 0 || tiles.count > 0; before = tile) {
       tile = tiles.count > 0 ? tiles.take() : -1;
       if (tile >= 0)
@@ -162,16 +163,24 @@ template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention
 template <Operand TYPE, class C> struct IrregularMmaAttention {
   u32 base;
 
+  template <class Cache> struct Renumbered {
+    Cache cache;
+    const int &tile;
+    template <class> __device__ void prepare(int, u32 base, u32 &keys, u32 &values) const {
+      cache.template prepare<C>(tile, base, keys, values);
+    }
+  };
+
   template <class Rows, class Tiles, class Precompute, class Softmax, class Whole, class Queries, class Keys,
-            class Values>
+            class Values, class Cache = PlainCache>
   __device__ void run(Rows &rows, Tiles tiles, Precompute precompute, Softmax softmax, Whole is_whole,
-                      Queries copy_queries, Keys copy_keys, Values copy_values) const {
+                      Queries copy_queries, Keys copy_keys, Values copy_values, Cache cache = {}) const {
     Tiles ahead = tiles;
     int copied, used;
     MmaAttention<TYPE, C>{base}.run(
         rows, KeyTiles{0, tiles.count}, [&](int) INLINED { precompute(used = tiles.take()); },
         [&](int) INLINED { softmax(used, is_whole(used)); }, copy_queries,
         [&](int, u32 stage) INLINED { copy_keys(copied = ahead.take(), stage); },
-        [&](int, u32 stage) INLINED { copy_values(copied, stage); });
+        [&](int, u32 stage) INLINED { copy_values(copied, stage); }, Renumbered<Cache>{cache, used});
   }
 };

@@ -1,9 +1,13 @@
 #include "codegen/tensor_core/heads.h"
 #include "codegen/tensor_core/copy.h"
 
+static int count_block_columns(const tx_head_tile *source) {
+  return TX_SWIZZLE_BYTES / tx_type_bytes(source->view->parts[0]->type);
+}
+
 static int count_blocks(const tx_head_tile *source) {
-  return (int)tx_divide_up(tx_axis_size(source->tiling->form, source->view->dimensions[0].axis),
-                           TX_SWIZZLE_COLUMNS);
+  int64_t size = tx_axis_size(source->tiling->form, source->view->dimensions[0].axis);
+  return TX_MAX((int)tx_divide_up(size, count_block_columns(source)), source->blocks);
 }
 
 static int count_box_rows(const tx_head_tile *source) {
@@ -72,8 +76,8 @@ void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chun
   tx_expr wanted = is_wanted ? is_wanted(state, at, row) : tx_boolean(graph, true);
   const tx_dimension *dimensions = source->view->dimensions;
   tx_expr chunk = tx_remainder(graph, emitter->thread, TX_ROW_CHUNKS);
-  at.origin[dimensions[0].axis] = tx_add(graph, tx_times(graph, block, TX_SWIZZLE_COLUMNS),
-                                         tx_times(graph, chunk, TX_SWIZZLE_COLUMNS / TX_ROW_CHUNKS));
+  at.origin[dimensions[0].axis] = tx_add(graph, tx_times(graph, block, count_block_columns(source)),
+                                         tx_times(graph, chunk, count_block_columns(source) / TX_ROW_CHUNKS));
   if (source->view == &form->a)
     tx_move_along(source->tiling, form->rows, form->row_count, row, at.origin);
   else
@@ -81,6 +85,8 @@ void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chun
   tx_open_loop(emitter, round);
   tx_open_loop(emitter, block);
   tx_expr rows_before = tx_add(graph, skipped, tx_times(graph, block, source->rows));
+  if (at_once < TX_ROW_CHUNKS) // a round has fewer rows than the swizzle's period
+    own_chunk = tx_binary(graph, TX_OP_XOR, own_chunk, tx_times(graph, tx_remainder(graph, skipped, TX_ROW_CHUNKS), TX_VECTOR_BYTES));
   tx_expr offset = tx_add(graph, own_chunk, tx_times(graph, rows_before, TX_SWIZZLE_BYTES));
   tx_copy_chunk(source->tiling, source->view, at.origin, wanted, "stage",
                 tx_plus(graph, offset, source->offset),

@@ -1,4 +1,4 @@
-// An attention's operand in shared memory: some rows, each a head, with a swizzled tile for each 64 elements.
+// An attention's operand in shared memory: some rows, each a head, with a swizzled tile for each 128 bytes.
 // In split precision, each part has such tiles in turn.
 #pragma once
 
@@ -10,6 +10,7 @@ typedef struct {
   int rows;
   const char *map; // for TMA
   int offset;      // in the stage
+  int blocks;      // swizzled tiles, where they are more than the head needs; the rest is zeros
 } tx_head_tile;
 
 // Adds the `map`.

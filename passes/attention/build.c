@@ -3,6 +3,7 @@
 #include "ir/analysis/logic.h"
 #include "passes/attention/builder.h"
 #include "passes/edit.h"
+#include "passes/gemm/chosen.h"
 #include "passes/gemm/operands.h"
 #include "passes/graph/online_reduction.h"
 
@@ -18,26 +19,80 @@ static bool can_clear(const tx_attention_builder *builder, tx_expr value_mask, t
   return true;
 }
 
-// Short pages need mma.sync. Where wgmma would have many queries for each key, a copy costs less than that.
-static bool is_better_copied(const tx_attention_builder *builder, const tx_product_form *form) {
+// Short pages and bytes need mma.sync. Where wgmma would have many queries for each key, a copy costs less
+// than that.
+static bool has_many_queries(const tx_attention_builder *builder, const tx_product_form *form) {
   int box[TX_MOST_ROW_AXES];
-  return tx_has_short_pages(&form->b) && tx_tensor_core_of(&builder->match->variant->target) == &tx_wgmma &&
-         (!form->a.rank || tx_shape_box(form, FEW_QUERIES, box) > 1);
+  return tx_tensor_core_of(&builder->match->variant->target) == &tx_wgmma && tx_shape_box(form, FEW_QUERIES, box) > 1;
 }
 
+// The forms, and whether this operand is a view in them.
+static bool is_view(const tx_attention_builder *builder, const tx_expr *operands, int which, tx_product_form *forms) {
+  tx_expr value_axis = builder->axes[builder->model.depth];
+  return !(tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms) >> which & 1);
+}
+
+// Only the forward kernel widens bytes.
+static bool take_as_bytes(const tx_attention_builder *builder, tx_expr *operands, int which, tx_dtype type) {
+  tx_graph *graph = builder->graph;
+  if (builder->match->gradients.count || builder->match->variant->unaligned)
+    return false;
+  int recomputed = graph->recomputed.count;
+  tx_expr written = operands[which], bytes = tx_as_converted_bytes(builder, written, type);
+  tx_product_form forms[2];
+  operands[which] = bytes ? bytes : written;
+  if (bytes && is_view(builder, operands, which, forms) && !has_many_queries(builder, forms))
+    return true;
+  operands[which] = written;
+  graph->recomputed.count = recomputed;
+  return false;
+}
+
+static bool is_read_in_place(const tx_attention_builder *builder, tx_expr *operands, int which, tx_dtype type, int parts) {
+  tx_product_form forms[2];
+  if (which != TX_QUERIES && parts == 1 && take_as_bytes(builder, operands, which, type))
+    return true;
+  return tx_serves_as_operand(builder, operands[which], type, parts) && is_view(builder, operands, which, forms) &&
+         (which == TX_QUERIES || !tx_has_short_pages(&forms[which == TX_VALUES].b) || !has_many_queries(builder, forms));
+}
+
+static tx_expr bare_source(const tx_attention_builder *builder, tx_expr operand) {
+  tx_graph *graph = builder->graph;
+  return tx_without_single_indices(graph, tx_without_checks(graph, tx_behind_copies(graph, tx_on_axes(builder, operand))));
+}
+
+// A tile of keys then serves as the values too, if they start at one of its swizzled tiles. Clearing a value
+// may clear its key, so that must have no weight.
+static void find_values_in_keys(const tx_attention_builder *builder) {
+  tx_graph *graph = builder->graph;
+  const tx_attention_match *match = builder->match;
+  tx_expr depth = builder->axes[builder->model.rank], element = builder->axes[builder->model.depth],
+          keys = bare_source(builder, match->operands[TX_KEYS]), values = bare_source(builder, match->operands[TX_VALUES]),
+          mask = match->output->mask, others = tx_other_conjuncts(graph, match->value_mask, mask);
+  if (!tx_equals(others, 1))
+    others = tx_other_conjuncts(graph, others, tx_for_some_user(graph, mask, match->operands[TX_VALUES]));
+  if (!tx_equals(others, 1))
+    return;
+  for (int first = 0; first + element->range.high <= depth->range.high; first += TX_SWIZZLE_COLUMNS)
+    if (tx_substitute(graph, keys, &depth, (tx_expr[]){tx_plus(graph, element, first)}, 1) == values) {
+      builder->attention->has_values_in_keys = true;
+      builder->attention->first_value = first;
+    }
+}
+
+// The queries come first, since they decide the shape of a tile.
 static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_expr *operands) {
   const tx_attention_match *match = builder->match;
   tx_product_form forms[2];
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
     operands[k] = tx_chosen_if_any(builder, tx_on_axes(builder, match->operands[k]));
   tx_expr value_axis = builder->axes[builder->model.depth];
-  unsigned unfit = tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
   tx_expr value_mask = tx_on_axes(builder, match->value_mask);
+  bool copies_cache = false;
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
     int parts = tx_count_operand_parts(match, k == TX_VALUES ? match->output->stage : match->scores,
                                        match->operands[k]);
-    bool serves = !(unfit >> k & 1) && tx_serves_as_operand(builder, operands[k], type, parts) &&
-                  (k == TX_QUERIES || !is_better_copied(builder, &forms[k == TX_VALUES]));
+    bool serves = is_read_in_place(builder, operands, k, type, parts);
     if (k == TX_VALUES && serves && can_clear(builder, value_mask, operands[k]))
       builder->value_mask = tx_equals(value_mask, 1) ? NULL : value_mask;
     else if (k == TX_VALUES) {
@@ -47,6 +102,7 @@ static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_ex
     }
     if (serves)
       continue;
+    copies_cache |= k != TX_QUERIES;
     operands[k] =
         tx_repack(builder, operands[k], builder->axes[builder->model.rank + (k == TX_VALUES)], type, parts);
     if (!operands[k])
@@ -56,6 +112,9 @@ static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_ex
     return false;
   builder->attention->has_short_pages =
       tx_has_short_pages(&forms[TX_QK].b) || tx_has_short_pages(&forms[TX_PV].b);
+  builder->attention->has_byte_cache = tx_has_bytes(&forms[TX_QK].b) || tx_has_bytes(&forms[TX_PV].b);
+  if (tx_has_large_head(forms) && !copies_cache)
+    find_values_in_keys(builder);
   return true;
 }
 
@@ -66,15 +125,25 @@ static tx_stage *add_row_reduction(const tx_attention_builder *builder, tx_combi
                         model);
 }
 
+static tx_expr as_real(tx_graph *graph, tx_expr operand) {
+  return tx_is_float(operand->type) ? operand : tx_convert(graph, operand, TX_F32);
+}
+
+// A cache's scales are loaded for each key, and checks between those loads would keep them from overlapping.
+static tx_expr for_each_pair(const tx_attention_builder *builder, tx_expr expr) {
+  expr = tx_on_axes(builder, expr);
+  return builder->attention->has_byte_cache ? tx_with_bare_choices(builder, expr) : expr;
+}
+
 static tx_expr add_scores(const tx_attention_builder *builder, const tx_expr *operands, tx_expr score) {
   tx_graph *graph = builder->graph;
   const tx_attention_match *match = builder->match;
   tx_stage *scores =
       tx_stage_reduce(graph, TX_F32, TX_COMBINE_SUM, builder->axes, builder->model.rank, builder->model.depth,
-                      tx_multiply(graph, operands[TX_QUERIES], operands[TX_KEYS]));
+                      tx_multiply(graph, operands[TX_QUERIES], as_real(graph, operands[TX_KEYS])));
   builder->attention->scores = tx_placed_like(scores, match->scores);
   scores->precision_parts = match->precision_parts;
-  score = tx_substitute(graph, tx_on_axes(builder, score), &match->raw_score,
+  score = tx_substitute(graph, score, &match->raw_score,
                         (tx_expr[]){tx_read(graph, scores, builder->axes)}, 1);
   return tx_add_pair_map(builder, &builder->attention->modified_scores,
                          tx_approximate_scores(builder, score));
@@ -112,8 +181,7 @@ static bool may_leave_f16(const tx_attention_match *match, const tx_key_reductio
 }
 
 // A masked gate may be NaN, unless it is only dropout's 0 or 1.
-static tx_expr add_gates(const tx_attention_builder *builder, const tx_key_reduction *output, tx_expr mask) {
-  tx_expr gate = tx_on_axes(builder, output->gate);
+static tx_expr add_gates(const tx_attention_builder *builder, tx_expr gate, tx_expr mask) {
   if (gate->op != TX_OP_SELECT || !tx_equals_real(gate->operands[1], 1) ||
       !tx_equals_real(gate->operands[2], 0))
     gate = tx_select(builder->graph, mask, gate, tx_zero(builder->graph, TX_F32));
@@ -124,8 +192,9 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
                        const tx_key_reduction *output, const tx_key_reduction *row_sum) {
   tx_graph *graph = builder->graph;
   tx_attention *attention = builder->attention;
+  tx_expr score = for_each_pair(builder, output->score), gate = output->gate ? for_each_pair(builder, output->gate) : NULL;
   int first = graph->stages.count;
-  tx_expr weight = add_scores(builder, operands, output->score), zero = tx_zero(graph, TX_F32),
+  tx_expr weight = add_scores(builder, operands, score), zero = tx_zero(graph, TX_F32),
           condition = tx_on_axes(builder, output->mask), mask = condition;
   if (!tx_equals(condition, 1))
     mask = tx_add_pair_map(builder, &attention->mask, condition);
@@ -141,9 +210,9 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
   }
   weight = tx_select(graph, mask, weight, zero);
   tx_expr gated = weight;
-  if (output->gate)
-    gated = tx_multiply(graph, weight, add_gates(builder, output, condition));
-  tx_expr values = operands[TX_VALUES];
+  if (gate)
+    gated = tx_multiply(graph, weight, add_gates(builder, gate, condition));
+  tx_expr values = as_real(graph, operands[TX_VALUES]);
   if (builder->value_mask)
     values =
         tx_select(graph, tx_add_pair_map(builder, &attention->value_mask, builder->value_mask), values, zero);
@@ -160,7 +229,7 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
   TX_PUSH(graph->context, results, attention->output);
   tx_stage *composite = tx_stage_composite(graph, TX_STAGE_ATTENTION, first, results);
   composite->attention = attention;
-  composite->rounds_to = builder->match->precision_parts > 1 ? TX_F32 : operands[TX_VALUES]->stage->type;
+  composite->rounds_to = builder->match->precision_parts > 1 ? TX_F32 : operands[TX_QUERIES]->stage->type;
 }
 
 // It is one stage for all who need it, so that it cancels exactly however later passes approximate it.

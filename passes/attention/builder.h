@@ -40,6 +40,13 @@ tx_expr tx_approximate_scores(const tx_attention_builder *builder, tx_expr expr)
 // Appends a map over the queries and keys, and reads it.
 tx_expr tx_add_pair_map(const tx_attention_builder *builder, tx_stage **stage, tx_expr body);
 
+// ---- bytes.c
+
+// With the range checks of all that data chooses moved to a stage of their own.
+tx_expr tx_with_bare_choices(const tx_attention_builder *builder, tx_expr expr);
+// Keys or values as a read of bytes, or as a conversion of one to this type; or NULL. It may expand maps.
+tx_expr tx_as_converted_bytes(const tx_attention_builder *builder, tx_expr value, tx_dtype type);
+
 // ---- build.c
 
 // A reduction's power where the score is the row maximum, in the match's terms.

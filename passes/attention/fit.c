@@ -9,7 +9,6 @@
 
 enum {
   SMALLEST_HEAD = 16,
-  LARGEST_HEAD = 256,
   FEWEST_KEYS = 16,
   FEWEST_LARGE_SCORES = 1 << 23,
   FEWEST_PAIRS = 128 /* of one head's queries and keys */
@@ -81,8 +80,10 @@ static const char *check_sizes(const tx_attention_match *match) {
           keys = tx_extent(match->key);
   if (!tx_is_constant(depth) || !tx_is_constant(width))
     return "a head's size is known only when running";
-  if (TX_MAX(depth->value.integer, width->value.integer) > LARGEST_HEAD)
-    return "a head has more than 256 elements";
+  if (depth->value.integer > TX_LARGEST_KEY || width->value.integer > TX_LARGEST_VALUE)
+    return "a key has more than 576 elements, or a value more than 512";
+  if (match->gradients.count && TX_MAX(depth->value.integer, width->value.integer) > TX_LARGEST_PLAIN_HEAD)
+    return "it has a gradient, and a head has more than 256 elements";
   if (TX_MIN(depth->value.integer, width->value.integer) < SMALLEST_HEAD)
     return "a head has fewer than 16 elements";
   if (keys->range.high > INT32_MAX / 4 || tx_stage_elements(match->scores) == 0)

@@ -95,6 +95,14 @@ static inline bool tx_is_downstream(const tx_attention_match *match, tx_stage *s
   return id < match->traces->count && match->traces->items[id].scores == match->scores;
 }
 
+// ---- bytes.c
+
+bool tx_reads_bytes(tx_expr value); // which may be NULL
+// Whether it reads a map that multiplies bytes by what is the same along a head.
+bool tx_reads_scaled_bytes(tx_graph *graph, tx_expr read, tx_expr head);
+// where(c, bytes * scale, 0) => where(c, bytes, 0) * where(c, scale, 0), for the values in a term.
+tx_expr tx_with_scales_apart(const tx_attention_match *match, tx_expr term);
+
 // ---- weight.c
 
 // Looks through quotients, and conversions that the kernel may leave out.

@@ -38,7 +38,8 @@ static tx_expr expand_others(void *state, tx_expr original, tx_expr node) {
   if (node->op == TX_OP_READ && tx_is_pair_liveness(match, node->stage))
     return tx_boolean(match->graph, true);
   bool expands = node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP && !node->stage->owner &&
-                 (belongs_in_scores(match, node) || is_derived_condition(node->stage));
+                 (belongs_in_scores(match, node) || is_derived_condition(node->stage) ||
+                  (match->value_axis && tx_reads_scaled_bytes(match->graph, node, match->value_axis)));
   return expands ? tx_expand_read(match->graph, node) : node;
 }
 
@@ -59,10 +60,12 @@ static tx_expr only_read_of_scores(const tx_attention_match *match, tx_expr term
 }
 
 // Scaling the queries first is the same as scaling the scores, and needs no kernel.
-static tx_expr without_scaling_map(const tx_attention_match *match, tx_expr value) {
+static tx_expr without_scaling_map(const tx_attention_match *match, tx_expr value, tx_expr depth) {
   tx_expr read = tx_operand_of(match->graph, match->scores, value).value;
   if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_MAP)
     return value;
+  if (tx_reads_scaled_bytes(match->graph, read, depth))
+    return tx_expand_read(match->graph, read);
   tx_expr body = read->stage->body;
   if (body->op != TX_OP_MULTIPLY && body->op != TX_OP_DIVIDE)
     return value;
@@ -105,7 +108,7 @@ void tx_split_product(const tx_attention_match *match, tx_expr term, tx_expr dep
   tx_factors written = tx_list_weight_factors(match, term);
   TX_EACH (whole, written) {
     tx_factors parts = may_unscale(match, *whole, depth)
-                           ? tx_list_weight_factors(match, without_scaling_map(match, whole->value))
+                           ? tx_list_weight_factors(match, without_scaling_map(match, whole->value, depth))
                            : (tx_factors){whole, 1, 1};
     TX_EACH (part, parts) {
       tx_expr *place = tx_mentions(graph, part->value, depth)
@@ -233,6 +236,8 @@ bool tx_match_term(tx_attention_match *match, tx_key_reduction *reduction) {
   reduction->value_index = reader.own_index;
   memcpy(reduction->point, reader.point, sizeof reader.point);
   term = expand(match, in_terms_of_match(match, &reader, term), expand_others);
+  if (reduction->value_index)
+    term = tx_with_scales_apart(match, term);
   reduction->rounds = tx_is_narrow_float(stage->type) || reads_only_narrow_between(match, stage);
   tx_normalise_term(match, term, reduction);
   if (stage->combine == TX_COMBINE_MAX)

@@ -7,6 +7,7 @@ enum {
   GROUP_ROWS = 64,        // the queries of four warps
   FEWEST_SPLIT_KEYS = 16, // of a tile in split precision
   MOST_STAGES = 4,
+  MOST_RESIDENT_WARPS = 8, // that have all the registers that a thread can have
   MOST_SPLITS = 64,
   FEWEST_KEY_TILES = 4,        // of a split, since merging takes about as long
   FEWEST_BALANCED_KEYS = 1024, // likewise, where splits only even out the blocks' work
@@ -23,7 +24,8 @@ enum {
   ENDS_CYCLES = 2500 /* of a work tile, outside its main loop */,
   SPLIT_CYCLES = 150, // to merge each
   DRAM_LATENCY_CYCLES = 1500,
-  SOFTMAX_INSTRUCTIONS = 8 // for a score
+  SOFTMAX_INSTRUCTIONS = 8, // for a score
+  WIDENED_PER_CYCLE = 40    // elements
 };
 
 // The share of the shorter of products and softmax that a lone group cannot hide. It is an estimate from
@@ -33,6 +35,7 @@ static const double EXPOSED_SHARE = 0.9;
 typedef struct {
   const tx_access_analysis *analysis;
   const tx_lowered_attention *lowered;
+  const tx_attention *attention;
   double heads;        // all that no tile extends along
   double instructions; // for one score
   bool is_uneven;      // the mask may leave some queries more keys than others
@@ -73,6 +76,23 @@ static void classify_mask(tx_graph *graph, tx_lowered_attention *lowered) {
   lowered->is_irregular = lowered->is_ragged || tx_leaves_gaps(graph, lowered->mask, key);
 }
 
+// Slices are equal, so the values may be padded, and with them the keys that they lie in.
+static void describe_heads(const tx_attention *attention, tx_lowered_attention *lowered) {
+  const tx_product_form *qk = &lowered->forms[TX_QK], *pv = &lowered->forms[TX_PV];
+  int *blocks = lowered->head_blocks;
+  lowered->slices = tx_has_large_head(lowered->forms) ? 2 : 1;
+  blocks[TX_QUERIES] = blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
+  blocks[TX_VALUES] = (int)tx_divide_up(count_head_blocks(pv, pv->column), lowered->slices) * lowered->slices;
+  if (attention->has_values_in_keys)
+    blocks[TX_KEYS] = TX_MAX(blocks[TX_KEYS], attention->first_value / TX_SWIZZLE_COLUMNS + blocks[TX_VALUES]);
+  lowered->precision_parts = attention->scores->precision_parts;
+  const tx_view *views[] = {&qk->a, &qk->b, &pv->b};
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++) {
+    lowered->parts[which] = tx_count_parts(views[which]);
+    lowered->is_widened[which] = tx_has_bytes(views[which]);
+  }
+}
+
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
   const tx_attention *attention = kernel->composite->attention;
@@ -93,12 +113,7 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   if (!lowered->value_mask && tx_overruns_keys(pv, &pv->b))
     lowered->value_mask = tx_boolean(graph, true);
   classify_mask(graph, lowered);
-  lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
-  lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
-  lowered->precision_parts = attention->scores->precision_parts;
-  const tx_view *views[] = {&qk->a, &qk->b, &pv->b};
-  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
-    lowered->parts[which] = tx_count_parts(views[which]);
+  describe_heads(attention, lowered);
   TX_PUSH(graph->context, output.reductions, kernel->reductions.items[kernel->reductions.count - 1]);
   TX_EACH (store, kernel->stores) {
     tx_kernel *part = tx_mentions(graph, store->offset, pv->axes[pv->column]) ? &output : &lowered->per_query;
@@ -107,6 +122,17 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   lowered->epilogue = tx_plan_epilogue(analysis, pv, output);
   kernel->lowered = lowered;
   kernel->tensor_flops = count_work(kernel->composite->attention);
+}
+
+static bool is_loaded(const attention_model *model, tx_attention_operand which) {
+  return which != TX_VALUES || !model->attention->has_values_in_keys;
+}
+
+// Of a tile's keys and values in 16 bits, as far as they arrive as bytes.
+static int count_widened_bytes(const attention_model *model, tx_attention_operand which, int keys) {
+  return is_loaded(model, which) && model->lowered->is_widened[which]
+             ? keys * model->lowered->head_blocks[which] * TX_SWIZZLE_BYTES
+             : 0;
 }
 
 // One group's softmax runs under the others' products. Those are held up by shared memory where a tile has
@@ -120,9 +146,12 @@ static double count_step(const attention_model *model, const tx_attention_params
   double scores = tile->rows * tile->columns, rate = tile->family->scores_per_cycle[tile->columns >= 128];
   double products = scores * blocks / rate,
          softmax = (scores * model->instructions + tile->rows * tx_output_columns(model->lowered)) / 128;
-  int groups = tile->rows * tile->blocks_per_sm / GROUP_ROWS;
+  int widened = count_widened_bytes(model, TX_KEYS, tile->columns) + count_widened_bytes(model, TX_VALUES, tile->columns);
+  softmax += widened / 2.0 / WIDENED_PER_CYCLE;
+  double groups = (double)tile->rows * tile->blocks_per_sm / GROUP_ROWS;
   double computing =
       TX_MAX(products, softmax) + TX_MIN(products, softmax) * EXPOSED_SHARE / (groups * groups - groups + 1);
+  computing /= TX_MIN(tile->warps * tile->blocks_per_sm / 4.0, 1); // an SM has four schedulers
   return TX_MAX(STEP_CYCLES + computing, (double)params->stage_bytes / TX_SM_BYTES_PER_CYCLE);
 }
 
@@ -165,28 +194,66 @@ bool tx_split_attention_fits(const tx_target *target, const int *tiles) {
   return rows * TX_SWIZZLE_BYTES <= target->shared_bytes;
 }
 
-// With as many stages as there is room for. A producer fills separate pipelines of keys and of values.
-static bool lay_out_shared_memory(const attention_model *model, tx_attention_params *params) {
-  tx_tile_params *tile = &params->tile;
+// Large heads leave wgmma no room for staging buffers, so those take the place of the queries.
+static bool stages_over_queries(const attention_model *model, const tx_tile_params *tile) {
+  return is_persistent(tile) && model->lowered->slices > 1;
+}
+
+// The queries come first, then the widened tiles, then the stages.
+static void size_operands(const attention_model *model, tx_attention_params *params) {
+  const tx_tile_params *tile = &params->tile;
   int *bytes = params->bytes;
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
-    bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) * model->lowered->head_blocks[which] *
+    bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) * tx_loaded_blocks(model->lowered, which) *
                    model->lowered->parts[which] * TX_SWIZZLE_BYTES;
-  params->stage_bytes = bytes[TX_KEYS] + bytes[TX_VALUES];
-  params->offsets[TX_KEYS] = bytes[TX_QUERIES];
-  params->key_barriers = TX_STAGE_BARRIER_BYTES;
-  for (tile->stages = tile->rows > GROUP_ROWS ? 2 : MOST_STAGES; tile->stages >= 2; tile->stages--) {
-    int barriers = tile->stages * TX_STAGE_BARRIER_BYTES;
-    params->offsets[TX_VALUES] =
-        bytes[TX_QUERIES] + (is_persistent(tile) ? tile->stages : 1) * bytes[TX_KEYS];
-    params->value_barriers = params->key_barriers + barriers;
-    params->landed_barriers = params->value_barriers + barriers;
-    params->notices = params->landed_barriers + (model->lowered->value_mask ? barriers : 0);
-    if (tx_fit_shared_memory(&model->analysis->variant->target, tile,
-                             bytes[TX_QUERIES] + tile->stages * params->stage_bytes,
-                             params->notices + (model->lowered->is_irregular ? TX_NOTICE_BYTES : 0)))
-      return true;
+  params->stage_bytes = bytes[TX_KEYS] + (is_loaded(model, TX_VALUES) ? bytes[TX_VALUES] : 0);
+  int end = TX_MAX(bytes[TX_QUERIES], stages_over_queries(model, tile) ? tile->warps * TX_STAGING_BYTES : 0);
+  for (int which = TX_KEYS; which <= TX_VALUES; which++) {
+    params->widened[which] = end;
+    end += count_widened_bytes(model, which, tile->columns);
   }
+  params->offsets[TX_KEYS] = end;
+}
+
+// A producer fills separate pipelines of keys and of values.
+static void place_values(const attention_model *model, tx_attention_params *params) {
+  const tx_tile_params *tile = &params->tile;
+  if (is_loaded(model, TX_VALUES)) {
+    params->offsets[TX_VALUES] = params->offsets[TX_KEYS] + (is_persistent(tile) ? tile->stages : 1) * params->bytes[TX_KEYS];
+    return;
+  }
+  int skipped = model->attention->first_value / TX_SWIZZLE_COLUMNS * tile->columns * TX_SWIZZLE_BYTES;
+  params->offsets[TX_VALUES] = params->offsets[TX_KEYS] + skipped;
+  params->widened[TX_VALUES] = params->widened[TX_KEYS] + skipped;
+}
+
+static bool fit_stages(const attention_model *model, tx_attention_params *params) {
+  const tx_target *target = &model->analysis->variant->target;
+  tx_tile_params *tile = &params->tile;
+  int barriers = tile->stages * TX_STAGE_BARRIER_BYTES;
+  place_values(model, params);
+  params->key_barriers = TX_STAGE_BARRIER_BYTES;
+  params->value_barriers = params->key_barriers + barriers;
+  params->landed_barriers = params->value_barriers + barriers;
+  params->notices = params->landed_barriers + (model->lowered->value_mask ? barriers : 0);
+  int operand_bytes = params->offsets[TX_KEYS] + tile->stages * params->stage_bytes,
+      barrier_bytes = params->notices + (model->lowered->is_irregular ? TX_NOTICE_BYTES : 0);
+  if (!stages_over_queries(model, tile))
+    return tx_fit_shared_memory(target, tile, operand_bytes, barrier_bytes);
+  // The weights in 16 bits, and a float from each of the four lanes that share a row.
+  params->handover = operand_bytes;
+  tile->barriers = operand_bytes + tile->rows * (2 * tile->columns + 4 * (int)sizeof(float));
+  tile->shared_bytes = tile->barriers + barrier_bytes;
+  return tx_has_shared_memory(target, tile);
+}
+
+// With as many stages as there is room for.
+static bool lay_out_shared_memory(const attention_model *model, tx_attention_params *params) {
+  tx_tile_params *tile = &params->tile;
+  size_operands(model, params);
+  for (tile->stages = tile->rows > GROUP_ROWS ? 2 : MOST_STAGES; tile->stages >= 2; tile->stages--)
+    if (fit_stages(model, params))
+      return true;
   return false;
 }
 
@@ -205,12 +272,12 @@ static int count_splits(const attention_model *model, const tx_attention_params 
 // keeps half the SMs busy, which takes most of the bandwidth. Timing could not tell whether that pays, as the
 // lengths change from run to run. There is `room` for so many splits of all sequences.
 static void list_balanced(const attention_model *model, tx_candidates *candidates, tx_attention_params params,
-                          double room) {
+                          double tiles, double room) {
   const tx_lowered_attention *lowered = model->lowered;
   double sequences = count_sequences(model->analysis->graph, lowered->forms, lowered->mask);
   params.tile.splits = count_splits(model, &params, room);
-  double cycles = count_cycles(model, &params, 1);
-  if (room < 1)
+  double cycles = count_cycles(model, &params, tiles);
+  if (room < 1 || lowered->slices > 1)
     params.fewest_key_tiles = FEWEST_BALANCED_KEYS / params.tile.columns;
   params.tile.splits =
       count_splits(model, &params, room * TX_MIN(TX_MAX(sequences / 2, 1), BALANCED_WORK_TILES));
@@ -239,8 +306,8 @@ static void list_tile(const attention_model *model, tx_candidates *candidates, t
   tile->reads_once = tiles == 1;
   double room =
       (double)model->analysis->variant->target.multiprocessors * tile->blocks_per_sm / (model->heads * tiles);
-  if (model->lowered->is_ragged && tiles == 1) {
-    list_balanced(model, candidates, params, room);
+  if (model->lowered->is_ragged && (tiles == 1 || (room >= 1 && model->lowered->slices > 1))) {
+    list_balanced(model, candidates, params, tiles, room);
     return;
   }
   params.interleaved_heads = model->lowered->is_irregular ? count_interleaved_heads(model) : 1;
@@ -256,29 +323,62 @@ static void list_tile(const attention_model *model, tx_candidates *candidates, t
     TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params, tiles));
 }
 
+// Where few queries read a cache of bytes, each warp then widens keys of its own. Large heads may fit in no
+// other way.
+static bool has_small_blocks(const attention_model *model, const tx_tile_params *tile) {
+  return !is_persistent(tile) && (model->attention->has_byte_cache || model->lowered->slices > 1);
+}
+
+static void list_shape(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
+  int box[TX_MOST_ROW_AXES];
+  if (has_small_blocks(model, &tile) && tile.rows > TX_ACCUMULATOR_ROWS && tx_shape_box(model->lowered->forms, tile.rows / 2, box) == 1)
+    return;
+  list_tile(model, candidates, (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
+}
+
+static void list_groups(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
+  const tx_lowered_attention *lowered = model->lowered;
+  bool is_wgmma = tile.family == &tx_wgmma, is_large = lowered->slices > 1;
+  int box[TX_MOST_ROW_AXES], most_groups = is_large ? 1 : is_wgmma ? 3 : 2;
+  if (lowered->is_ragged && tx_shape_box(lowered->forms, GROUP_ROWS, box) == 1)
+    most_groups = 1; // short sequences might hide from the tuner that the others are idle
+  for (int groups = 1; groups <= most_groups; groups++) {
+    tile.rows = groups * GROUP_ROWS;
+    tile.warps = tile.rows / TX_ACCUMULATOR_ROWS * lowered->slices;
+    // Eight threads copy a key.
+    int fewest = is_large ? 32 : is_wgmma ? 64 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS : 32,
+        most_blocks = is_wgmma ? 1 : MOST_RESIDENT_WARPS / tile.warps;
+    for (tile.columns = fewest; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
+      for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= most_blocks; tile.blocks_per_sm++)
+        list_shape(model, candidates, tile);
+  }
+}
+
+// Blocks with fewer queries than a group has, and as many of them as an SM can hold.
+static void list_small_blocks(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
+  for (tile.rows = TX_ACCUMULATOR_ROWS; tile.rows < GROUP_ROWS; tile.rows *= 2) {
+    tile.warps = tile.rows / TX_ACCUMULATOR_ROWS * model->lowered->slices;
+    for (tile.columns = 16; tile.columns <= 32; tile.columns *= 2) {
+      tile.blocks_per_sm = MOST_RESIDENT_WARPS / tile.warps;
+      while (tile.blocks_per_sm > 1 && !lay_out_shared_memory(model, &(tx_attention_params){.tile = tile}))
+        tile.blocks_per_sm--;
+      list_shape(model, candidates, tile);
+    }
+  }
+}
+
 void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_lowered_attention *lowered = analysis->kernel->lowered;
   const tx_product_form *form = lowered->forms;
-  attention_model model = {analysis, lowered, .heads = tx_count_batches(form)};
+  attention_model model = {analysis, lowered, analysis->kernel->composite->attention, .heads = tx_count_batches(form)};
   tx_expr work[] = {lowered->score, lowered->gate, lowered->condition.value};
   model.instructions = SOFTMAX_INSTRUCTIONS + tx_nodes_cost(tx_nodes(analysis->graph, work, TX_COUNT(work)));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
   tx_tile_params tile = {tx_family_for(analysis), .splits = 1,
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
-  bool is_wgmma = tile.family == &tx_wgmma;
-  int box[TX_MOST_ROW_AXES], most_groups = is_wgmma ? 3 : 2;
-  if (lowered->is_ragged && tx_shape_box(form, GROUP_ROWS, box) == 1)
-    most_groups = 1; // short sequences might hide from the tuner that the others are idle
-  for (int groups = 1; groups <= most_groups; groups++) {
-    tile.rows = groups * GROUP_ROWS;
-    tile.warps = tile.rows / TX_ACCUMULATOR_ROWS;
-    // Eight threads copy a key.
-    int fewest = is_wgmma ? 64 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS : 32;
-    for (tile.columns = fewest; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
-      for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= (is_wgmma ? 1 : 2 / groups); tile.blocks_per_sm++)
-        list_tile(&model, candidates,
-                  (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
-  }
+  list_groups(&model, candidates, tile);
+  if (has_small_blocks(&model, &tile))
+    list_small_blocks(&model, candidates, tile);
   // A position moves on from run to run, so the tuner's would mislead it about splits.
   if (lowered->mask && lowered->mask->contents & TX_HAS_DATA)
     candidates->count = TX_MIN(candidates->count, lowered->is_ragged ? TUNED_IRREGULAR_SCHEDULES : 1);
@@ -286,6 +386,9 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
 
 tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_attention_params *attention = params;
-  (void)kernel;
-  return tx_describe_tile(text, &attention->tile, attention->paired ? ", paired" : "", 1);
+  const tx_attention *stages = kernel->composite->attention;
+  const tx_lowered_attention *lowered = kernel->lowered;
+  const char *words = tx_format(text->context, "%s%s%s%s", attention->paired ? ", paired" : "", lowered->slices > 1 ? ", sliced" : "",
+    stages->has_values_in_keys ? ", latent" : "", stages->has_byte_cache ? ", widened" : "");
+  return tx_describe_tile(text, &attention->tile, words, 1);
 }

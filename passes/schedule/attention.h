@@ -10,7 +10,9 @@ enum { TX_NOTICE_BYTES = 96 };
 
 typedef struct {
   const tx_product_form *forms;           // of the two products, over whose axes all expressions are
-  int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
+  int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans in 16 bits, with any padding
+  int slices;                             // of the values, each with warps of its own
+  bool is_widened[TX_ATTENTION_OPERANDS]; // it arrives as bytes
   int precision_parts, parts[TX_ATTENTION_OPERANDS]; // of the weights, and of each operand
   tx_expr mask, score, gate, value_mask, verdicts;   // the values of those stages, or NULL
   tx_pair_variable condition;                        // a costly part of the gate; its value may be NULL
@@ -22,9 +24,14 @@ typedef struct {
   tx_kernel per_query;  // the stores that have no index of a value
 } tx_lowered_attention;
 
-// Those that have accumulators.
+// Those that one warp has accumulators for.
 static inline int tx_output_columns(const tx_lowered_attention *lowered) {
-  return lowered->head_blocks[TX_VALUES] * TX_SWIZZLE_COLUMNS;
+  return lowered->head_blocks[TX_VALUES] / lowered->slices * TX_SWIZZLE_COLUMNS;
+}
+
+// The swizzled tiles that a head spans as it arrives.
+static inline int tx_loaded_blocks(const tx_lowered_attention *lowered, tx_attention_operand which) {
+  return (int)tx_divide_up(lowered->head_blocks[which], lowered->is_widened[which] ? 2 : 1);
 }
 
 typedef struct {
@@ -35,6 +42,8 @@ typedef struct {
   // In shared memory: each operand's first tile and its size, and the distance between stages where keys and
   // values share them.
   int offsets[TX_ATTENTION_OPERANDS], bytes[TX_ATTENTION_OPERANDS], stage_bytes;
+  int widened[TX_ATTENTION_OPERANDS]; // the one tile of 16 bits that bytes are widened to
+  int handover;                       // where one warpgroup leaves its weights for the other slice's
   int key_barriers, value_barriers, landed_barriers; // from the queries' on; the last only with a value mask
   int notices;                                       // likewise, under an irregular mask
 } tx_attention_params;

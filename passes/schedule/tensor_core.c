@@ -16,8 +16,8 @@ const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   const tx_stage *composite = analysis->kernel->composite;
   if (!composite)
     return tx_tensor_core_for(&analysis->variant->target, analysis->kernel->reductions.items[0].stage->type);
-  bool needs_mma =
-      composite->rounds_to == TX_F32 || (composite->attention && composite->attention->has_short_pages);
+  const tx_attention *attention = composite->attention;
+  bool needs_mma = composite->rounds_to == TX_F32 || (attention && (attention->has_short_pages || attention->has_byte_cache));
   return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 

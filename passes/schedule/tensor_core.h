@@ -28,7 +28,7 @@ typedef struct {
 } tx_tile_params;
 
 // The fastest that has a main loop for the kernel. Only mma.sync has one for attention in split precision, or
-// with short pages.
+// with short pages or a cache of bytes.
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis);
 
 bool tx_has_shared_memory(const tx_target *target, const tx_tile_params *tile);

@@ -15,12 +15,13 @@ from tests.kernels.attentions import (
     UNFUSED_GRADIENTS,
 )
 from tests.kernels.backward_passes import with_attention_gradients
+from tests.kernels.cache_attentions import BYTE_CACHES, LARGE_HEADS
 from tests.kernels.checks import check_file, check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
-from tests.random.attentions import random_attention
+from tests.random.attentions import random_attention, random_cache_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction, random_conversion
 from tests.random.convolutions import random_convolution
@@ -198,6 +199,22 @@ def irregular_attention_tests(options):
         if seed % 3 == 0:
             backward = with_attention_gradients(text, ["q"] if "_table" in text else None)
             yield from irregular_backward_tests(name, backward, "", options)
+
+
+def check_cache_plan(text, sizes, words, tcc, folder):
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    assert re.search(rf"stages \d(, paired)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), plan
+    assert not re.search(r"stores +(packed|k|v|s):", plan), plan
+
+
+def cache_attention_tests(options):
+    for name, (words, text, all_sizes) in (LARGE_HEADS | BYTE_CACHES).items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            yield f"{label}/plan", functools.partial(check_cache_plan, text, sizes, words)
+            yield from schedule_tests(label, text, sizes, options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"attention/seed{seed}", random_cache_attention(seed), "", options)
 
 
 def overlapped_programs(options):

@@ -22,6 +22,7 @@ experts              experts.py, and --count random products whose operands data
 attention            attentions.py, whose plans are checked too, and --count random attentions
 attention-backward   the gradients of those
 irregular-attention  those whose masks or keys are chosen by data; with --set TX_THRESHOLD_DIVISOR=4096
+cache-attention      those with large heads, values that lie in their keys, or a cache of 8 bits
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
 variants             the cheapest program that reaches each variant of each template
@@ -56,6 +57,7 @@ SUITES = {
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
     "irregular-attention": schedules.irregular_attention_tests,
+    "cache-attention": schedules.cache_attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,
     "variants": variants.variant_tests,

@@ -6,6 +6,7 @@ import re
 QUERIES = (1, 1, 3, 17, 64, 65, 127, 129, 193, 257)
 KEYS = (1, 17, 64, 65, 127, 128, 129, 131, 192, 257, 257, 384, 521, 521, 1031, 1031)
 HEADS = (16, 17, 24, 32, 64, 64, 65, 80, 128, 136, 256)
+LARGE_HEADS = (64, 264, 288, 320, 384, 448, 512, 576, 576)
 MOST_WORK = 1 << 25
 
 # Each declares what it needs, and then `{s}` is the score so far.
@@ -76,6 +77,14 @@ EPILOGUES = (
     "t[b, i, h, e] = o[b, h, i, e]; output y = reshape(t, B, M, H * E)",
     "state y: f32[B, H, M, E]; y += o",
 )
+BYTE_SCALES = "input by_key: T[B, G, N]; input by_group: T[B, G, N, 36]; input by_head: f32[G]"
+DEQUANTISATIONS = (
+    "T({x}) / UNIT",
+    "T({x}) * by_key[b, g, j] / UNIT",
+    "T(f32({x}) * by_head[g] / UNIT)",
+    "(T({x}) / UNIT - by_key[b, g, j])",
+    "T({x}) * by_group[b, g, j, {e} // 16] / UNIT",
+)
 # Patterns and their replacements, which make all of an attention f32, or only its weights or some operands.
 WIDENINGS = (
     *((r"type T = \w+", "type T = f32"),) * 4,
@@ -120,14 +129,14 @@ def chosen_operand(chance, name, kind, size, element):
     return f"input {name}: {kind}[{extents}, {size}]; {table}", f"{name}[{subscripts}, {element}]"
 
 
-def choose_sizes(chance):
+def choose_sizes(chance, heads=HEADS):
     while True:
         batch, groups, shared = chance.choice((1, 1, 2)), chance.choice((1, 2)), chance.choice((1, 1, 3, 4))
-        queries, keys, depth = chance.choice(QUERIES), chance.choice(KEYS), chance.choice(HEADS)
-        width = depth if chance.random() < 0.7 else chance.choice(HEADS)
+        queries, keys, depth = chance.choice(QUERIES), chance.choice(KEYS), chance.choice(heads)
+        width = depth if chance.random() < 0.7 else chance.choice(heads)
         if batch * groups * shared * queries * keys * (depth + width) <= MOST_WORK:
-            heads = f"B = {batch}, G = {groups}, H = {shared} * G"
-            return f"{heads}, M = {queries}, N = {keys}, D = {depth}, E = {width}"
+            counts = f"B = {batch}, G = {groups}, H = {shared} * G"
+            return f"{counts}, M = {queries}, N = {keys}, D = {depth}, E = {width}"
 
 
 def spoil(name, read, mask, size, element):
@@ -137,7 +146,48 @@ def spoil(name, read, mask, size, element):
     return copy, f"{name}[b, g, j, {element}]"
 
 
-def random_attention(seed, irregular=False):
+def as_they_are(chance, declarations, k, v):
+    return declarations, k, v
+
+
+def in_keys(chance, declarations, k, v):
+    """The values become a part of the keys."""
+    first = chance.choice((0, 0, 0, 64, 128, 8))
+    return declarations, k, re.sub(r"\bd\b", f"(e + min({first}, D - E))", k)
+
+
+def dequantised(chance, declarations, k, v):
+    """Keys and values become bytes, with some way to read them."""
+    kind = chance.choice(("f8e4m3", "f8e4m3", "f8e5m2", "i8", "u8"))
+    lines = [re.sub(r"(input [kv]): \w+", rf"\1: {kind}", declarations), BYTE_SCALES]
+    lines.append(f"size UNIT = {64 if kind in ('i8', 'u8') else 1}")
+    reads = []
+    for name, read, size, element in (("dk", k, "D", "d"), ("dv", v, "E", "e")):
+        value = chance.choice(DEQUANTISATIONS).format(x=read, e=element)
+        if chance.random() < 0.5:
+            lines.append(f"{name}[b < B, g < G, j < N, {element} < {size}] = {value}")
+            value = f"{name}[b, g, j, {element}]"
+        reads.append(value)
+    return "\n".join(lines), *reads
+
+
+def random_cache_attention(seed):
+    """It has large heads, or a cache of bytes, or both."""
+    chance = random.Random(seed)
+    heads, change = chance.choice(
+        (
+            (LARGE_HEADS, as_they_are),
+            (LARGE_HEADS, in_keys),
+            (LARGE_HEADS, in_keys),
+            (LARGE_HEADS, dequantised),
+            *((HEADS, dequantised),) * 3,
+        )
+    )
+    text = random_attention(seed, chance.random() < 0.5, heads, change)
+    return re.sub(r", E = (\d+)", r", E = min(\1, D, 512)", text, count=1) if heads == LARGE_HEADS else text
+
+
+def random_attention(seed, irregular=False, heads=HEADS, change=as_they_are):
     """If it is irregular, data chooses its mask, and perhaps its keys and values."""
     chance = random.Random(seed)
     group = chance.choice(("h // (H // G)", "h // (H // G)", "h % G"))
@@ -148,6 +198,7 @@ def random_attention(seed, irregular=False):
     if irregular and chance.random() < 0.6:
         keys, k = chosen_operand(chance, "k", cache, "D", "d")
         values, v = chosen_operand(chance, "v", cache, "E", "e")
+    cached, k, v = change(chance, f"{keys}\n{values}", k, v)
     for_score, score = chance.choice(SCORES)
     for_mask, mask = chance.choice(IRREGULAR_MASKS if irregular else MASKS)
     for_sum, mixed = chance.choice(SPELLINGS)
@@ -156,8 +207,8 @@ def random_attention(seed, irregular=False):
         (stale_keys, k), (stale_values, v) = spoil("sk", k, mask, "D", "d"), spoil("sv", v, mask, "E", "e")
     k, v = (re.sub(r"\bg\b", group, read) for read in (k, v))
     lines = (
-        f"type T = {chance.choice(('bf16', 'f16'))}; size {choose_sizes(chance)}",
-        *(queries, keys, values, for_score, for_mask, stale_keys, stale_values),
+        f"type T = {chance.choice(('bf16', 'f16'))}; size {choose_sizes(chance, heads)}",
+        *(queries, cached, for_score, for_mask, stale_keys, stale_values),
         f"dots[b < B, h < H, i < M, j < N] = sum[d < D]({' * '.join(chance.sample((q, k), 2))}) / sqrt(D)",
         f"x[b, h, i, j] = {score.format(s='dots[b, h, i, j]')}",
         f"s[b, h, i, j] = {chance.choice(MASKINGS).format(s='x[b, h, i, j]', mask=mask)}",

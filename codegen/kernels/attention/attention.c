@@ -1,6 +1,15 @@
 #include "codegen/kernels/attention/attention.h"
 #include "codegen/tensor_core/copy.h"
 
+tx_expr tx_top_of_warp(const tx_attention_writer *writer) {
+  tx_graph *graph = writer->emitter->graph;
+  return tx_times(graph, tx_remainder(graph, writer->warp, writer->params->tile.rows / TX_ACCUMULATOR_ROWS), TX_ACCUMULATOR_ROWS);
+}
+
+tx_expr tx_slice_of_warp(const tx_attention_writer *writer) {
+  return tx_quotient(writer->emitter->graph, writer->warp, writer->params->tile.rows / TX_ACCUMULATOR_ROWS);
+}
+
 // The tiles of queries, or their pairs.
 static tx_expr count_turns(const tx_attention_writer *writer) {
   return tx_quotient_up(writer->emitter->graph, writer->qk.row_tiles, writer->params->paired ? 2 : 1);
@@ -66,7 +75,9 @@ tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *n
 const char *tx_define_loaders(const tx_attention_writer *writer, const char *parameters, tx_loader *body) {
   static const char *const names[] = {"load_queries", "load_keys", "load_values"};
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++) {
-    body(writer, which, tx_open_key_lambda(writer, names[which], parameters));
+    tx_work_tile at = tx_open_key_lambda(writer, names[which], parameters);
+    if (tx_is_loaded(writer, which))
+      body(writer, which, at);
     tx_close_lambda(writer->emitter);
   }
   return tx_format(writer->emitter->context, ", %s, %s, %s", names[0], names[1], names[2]);
@@ -77,10 +88,15 @@ static const char *declare_config(const tx_attention_writer *writer) {
   const tx_attention *attention = emitter->kernel->composite->attention;
   const tx_attention_params *params = writer->params;
   const tx_product_form *qk = writer->qk.form, *pv = writer->pv.form;
+  int slices = writer->lowered->slices, columns = tx_output_columns(writer->lowered);
   tx_open_config(emitter);
   TX_LINE(emitter, "QUERIES = %d, KEYS = %d, KEY_SIZE = %d, VALUE_SIZE = %d, ACCUMULATORS = %d,",
           params->tile.rows, params->tile.columns, (int)tx_axis_size(qk, qk->depth),
-          (int)tx_axis_size(pv, pv->column), tx_output_columns(writer->lowered) / 2);
+          slices > 1 ? columns : (int)tx_axis_size(pv, pv->column), columns / 2);
+  TX_LINE(emitter, "SLICES = %d, VALUES_IN_KEYS = %d,", slices, attention->has_values_in_keys);
+  if (attention->has_byte_cache)
+    TX_LINE(emitter, "WIDENED_KEYS = %d, WIDENED_VALUES = %d, KEY_BLOCKS = %d,", params->widened[TX_KEYS], params->widened[TX_VALUES],
+            writer->lowered->head_blocks[TX_KEYS]);
   TX_LINE(emitter, "SOFTMAX = %d, WIDE_WEIGHTS = %d, MASKS_VALUES = %d,", attention->row_max != NULL,
           attention->has_wide_weights, writer->lowered->value_mask != NULL);
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, KEY_OFFSET = %d, VALUE_OFFSET = %d,", params->tile.stages,
@@ -92,6 +108,8 @@ static const char *declare_config(const tx_attention_writer *writer) {
     if (writer->lowered->is_irregular)
       TX_LINE(emitter, "NOTICES = %d, NOTICE_BYTES = %d,", params->tile.barriers + params->notices,
               TX_NOTICE_BYTES);
+    if (slices > 1)
+      TX_LINE(emitter, "HANDOVER = %d,", params->handover);
     TX_LINE(emitter, "QUERY_BYTES = %d, KEY_BYTES = %d, VALUE_BYTES = %d,", params->bytes[TX_QUERIES],
             params->bytes[TX_KEYS], params->bytes[TX_VALUES]);
     TX_LINE(emitter, "BARRIERS = %d, KEY_BARRIERS = %d, VALUE_BARRIERS = %d, LANDED_BARRIERS = %d",
@@ -111,6 +129,8 @@ static void emit(tx_emitter *emitter) {
   writer.sources[TX_QUERIES] = (tx_head_tile){&writer.qk, &qk->a, .rows = tile->rows};
   writer.sources[TX_KEYS] = (tx_head_tile){&writer.qk, &qk->b, .rows = tile->columns};
   writer.sources[TX_VALUES] = (tx_head_tile){&writer.pv, &pv->b, .rows = tile->columns};
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
+    writer.sources[which].blocks = tx_loaded_blocks(lowered, which);
   writer.work_tiles =
       tx_times(graph, tx_multiply(graph, writer.qk.batches, count_turns(&writer)), tile->splits);
   writer.config = declare_config(&writer);

@@ -24,6 +24,18 @@ typedef struct {
   tx_work_tile work;
 } tx_attention_writer;
 
+// Whether the values arrive with this operand.
+static inline bool tx_holds_values(const tx_attention_writer *writer, tx_attention_operand which) {
+  return which == (writer->emitter->kernel->composite->attention->has_values_in_keys ? TX_KEYS : TX_VALUES);
+}
+static inline bool tx_is_loaded(const tx_attention_writer *writer, tx_attention_operand which) {
+  return which != TX_VALUES || tx_holds_values(writer, which);
+}
+
+// The first of the warp's queries in a tile, and the slice of the values that it takes.
+tx_expr tx_top_of_warp(const tx_attention_writer *writer);
+tx_expr tx_slice_of_warp(const tx_attention_writer *writer);
+
 // Opens a work tile's block, and declares its `work`.
 void tx_open_query_tile(tx_attention_writer *writer, tx_expr number);
 // Loads the data that chooses the operands of a whole work tile, such as a slot.
@@ -46,6 +58,9 @@ void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders
 int64_t tx_count_merging_groups(const tx_attention_writer *writer);
 // Merges the splits, and computes and stores all that follows from the `rows`.
 void tx_emit_attention_epilogue(const tx_attention_writer *writer);
+
+// Declares how 8-bit keys and values are converted, and gives the main loop's argument that widens them.
+const char *tx_define_byte_cache(const tx_attention_writer *writer);
 
 void tx_emit_mma_attention(tx_attention_writer *writer);
 void tx_emit_wgmma_attention(tx_attention_writer *writer);

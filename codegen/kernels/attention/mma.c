@@ -7,8 +7,7 @@ static tx_expr is_value_wanted(const void *writer, tx_work_tile at, tx_expr key)
 }
 
 static void copy_tile(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at) {
-  tx_copy_heads(&writer->sources[which], at, writer->own_chunk, which == TX_VALUES ? is_value_wanted : NULL,
-                writer);
+  tx_copy_heads(&writer->sources[which], at, writer->own_chunk, tx_holds_values(writer, which) ? is_value_wanted : NULL, writer);
 }
 
 void tx_emit_mma_attention(tx_attention_writer *writer) {
@@ -29,6 +28,8 @@ void tx_emit_mma_attention(tx_attention_writer *writer) {
     tx_define_is_whole(writer);
     arguments = tx_format(emitter->context, ", is_whole%s", arguments);
   }
+  if (emitter->kernel->composite->attention->has_byte_cache)
+    arguments = tx_format(emitter->context, "%s, %s", arguments, tx_define_byte_cache(writer));
   tx_emit_attention_mainloop(writer, arguments);
   tx_emit_attention_epilogue(writer);
   tx_close(emitter);

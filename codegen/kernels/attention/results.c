@@ -29,13 +29,21 @@ static const char *merge_splits(const tx_attention_writer *writer, const tx_subt
                    writer->rows, writer->key_tiles, arguments);
 }
 
+// All slices have these results, and the first stores them.
+static void store_per_query(const tx_attention_writer *writer, const tx_subtile *subtile, const tx_accumulators *output) {
+  tx_emitter *emitter = writer->emitter;
+  tx_open_if(emitter, tx_below(emitter->graph, tx_slice_of_warp(writer), tx_integer(emitter->graph, 1)));
+  tx_store_row_results(subtile, writer->lowered->per_query, output);
+  tx_close(emitter);
+}
+
 void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
   const char *rows = writer->rows;
   tx_emitter *emitter = writer->emitter;
   tx_context *context = emitter->context;
   const tx_kernel *kernel = emitter->kernel;
   tx_accumulators output = {tx_format(context, "%s.output", rows), 1, tx_output_columns(writer->lowered),
-                            .top = tx_times(emitter->graph, writer->warp, TX_ACCUMULATOR_ROWS)};
+                            .top = tx_top_of_warp(writer)};
   tx_expr row_max = tx_result_of(kernel, kernel->composite->attention->row_max),
           row_sum = tx_result_of(kernel, kernel->composite->attention->row_sum);
   if (row_max)
@@ -46,10 +54,12 @@ void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
   }
   if (kernel->composite->attention->has_wide_weights)
     TX_LINE(emitter, "%s.finish_output();", rows);
-  tx_subtile subtile = {&writer->pv, &writer->work, output.top, tx_integer(emitter->graph, 0)};
+  tx_work_tile slice = writer->work;
+  slice.origin[writer->pv.form->column] = tx_times(emitter->graph, tx_slice_of_warp(writer), output.columns);
+  tx_subtile subtile = {&writer->pv, &slice, output.top, tx_integer(emitter->graph, 0)};
   tx_open(emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &subtile) : NULL);
   if (writer->lowered->per_query.stores.count > 0)
-    tx_store_row_results(&subtile, writer->lowered->per_query, &output);
-  tx_emit_epilogue(&writer->epilogue, &writer->work, &output);
+    store_per_query(writer, &subtile, &output);
+  tx_emit_epilogue(&writer->epilogue, &slice, &output);
   tx_close(emitter);
 }

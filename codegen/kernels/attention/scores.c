@@ -107,9 +107,7 @@ static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at
 }
 
 static tx_subtile own_subtile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
-  tx_graph *graph = writer->emitter->graph;
-  return (tx_subtile){&writer->qk, at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
-                      tx_integer(graph, 0)};
+  return (tx_subtile){&writer->qk, at_keys, tx_top_of_warp(writer), tx_integer(writer->emitter->graph, 0)};
 }
 
 static void define_precompute(const tx_attention_writer *writer) {
@@ -135,6 +133,8 @@ static void define_softmax(const tx_attention_writer *writer) {
   tx_fragment fragment;
   tx_place_values(&subtile, placed, TX_COUNT(placed), writer->params->tile.columns, &fragment);
   placed[GATE] = tx_with_condition_bit(emitter, &fragment, lowered->condition, placed[GATE]);
+  if (attention->has_byte_cache) // its scales
+    tx_fetch_loads(emitter, &fragment, (tx_exprs){&placed[SCORE], placed[GATE] ? 2 : 1, 2});
   update_scores(emitter, &fragment, old, placed[SCORE]);
   apply_mask(writer, &at_keys, &fragment, placed[MASK]);
   if (attention->row_max)

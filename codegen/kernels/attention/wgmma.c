@@ -38,6 +38,8 @@ static void consume(tx_attention_writer *writer) {
     tx_declare_key_tiles(writer);
   tx_emit_attention_mainloop(writer, "");
   tx_emit_attention_epilogue(writer);
+  if (writer->lowered->slices > 1)
+    TX_LINE(writer->emitter, "%s.release_queries();", writer->mainloop);
 }
 
 // Even a lone block asks for its number: where NVRTC can see that the loop runs once, it takes thirty times
@@ -85,14 +87,17 @@ void tx_emit_wgmma_attention(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_expr multiprocessors = tx_integer(emitter->graph, emitter->plan->variant.target.multiprocessors);
   tx_set_blocks(emitter, tx_min(emitter->graph, writer->work_tiles, multiprocessors));
-  for (tx_head_tile *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
-    tx_map_heads(each);
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
+    if (tx_is_loaded(writer, which))
+      tx_map_heads(&writer->sources[which]);
   tx_dtype element = tx_operand_type(writer->qk.form);
   tx_define_wgmma(emitter, element, writer->params->tile.columns, TX_ALONG_K, TX_ALONG_K);
   tx_define_wgmma(emitter, element, tx_output_columns(writer->lowered), TX_IN_REGISTERS, TX_ACROSS_K);
   const char *type =
       tx_format(emitter->context, "%sWgmmaAttention<Operand::of_%s, %s>",
-                writer->lowered->is_irregular ? "Irregular" : "", tx_type_name(element), writer->config);
+                writer->lowered->slices > 1 ? "Sliced" : "", tx_type_name(element), writer->config);
+  if (writer->lowered->is_irregular)
+    type = tx_format(emitter->context, "IrregularWgmmaAttention<%s, %s>", type, writer->config);
   writer->mainloop = tx_open_producers(&writer->qk, type);
   tx_open_producer_warp(emitter, 0, false);
   for_each_work_tile(writer, produce);

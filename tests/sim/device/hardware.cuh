@@ -66,6 +66,13 @@ inline float f16_value(unsigned short bits) {
   return __uint_as_float(sign | rest) * 0x1p112f;
 }
 
+inline unsigned f8e4m3_pair_as_f16(unsigned short pair) {
+  const auto widened = [](unsigned bits) -> unsigned {
+    return (bits & 0x7f) == 0x7f ? 0x7fff : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
+  };
+  return widened(pair & 0xff) | widened(pair >> 8) << 16;
+}
+
 inline unsigned bf16_pair_bits(float low, float high) {
   const auto nearest = [](float value) {
     const unsigned bits = __float_as_uint(value);
