@@ -14,8 +14,10 @@ static tx_expr copy_node(cloner *cloner, tx_expr node) {
     operands[k] = tx_map_get(&cloner->copies, node->operands[k]);
   if (node->op == TX_OP_READ)
     return tx_read(cloner->graph, tx_map_get(&cloner->copies, node->stage), operands);
-  if (node->op == TX_OP_SIZE && cloner->sizes)
-    return tx_size(cloner->graph, (int)node->number, cloner->sizes[node->number]);
+  if (node->op == TX_OP_SIZE && cloner->sizes) {
+    tx_interval range = cloner->sizes[node->number];
+    return range.low == range.high ? tx_integer(cloner->graph, range.low) : tx_size(cloner->graph, (int)node->number, range);
+  }
   return tx_rebuild(cloner->graph, node, operands);
 }
 

@@ -103,16 +103,22 @@ static void name_staged_loads(tx_emitter *emitter, const staged_kernel *staged, 
   }
 }
 
+static void name_accumulator(tx_emitter *emitter, tx_expr variable, const char *block, tx_expr at) {
+  const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, at));
+  if (!tx_is_float(variable->type))
+    sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(variable->type), sum);
+  tx_name_as(emitter, variable, sum, tx_open_loops(emitter));
+}
+
 void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumulators *accumulators,
                   const char *block, tx_expr first, tx_expr at) {
   tx_graph *graph = emitter->graph;
   for (int k = 0; k < kernel->reductions.count; k++) {
-    tx_expr result = kernel->reductions.items[k].result,
-            own = tx_plus(graph, first, k * accumulators->columns / 2);
-    const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, tx_add(graph, own, at)));
-    if (!tx_is_float(result->type))
-      sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum);
-    tx_name_as(emitter, result, sum, tx_open_loops(emitter));
+    const tx_reduction *sum = &kernel->reductions.items[k];
+    tx_expr own = tx_add(graph, tx_plus(graph, first, k * accumulators->columns / 2), at);
+    name_accumulator(emitter, sum->result, block, own);
+    if (sum->partner) // a thread has four accumulators for every eight columns
+      name_accumulator(emitter, sum->partner, block, tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(kernel->partner_distance / 2, 1))));
   }
 }
 
@@ -209,13 +215,13 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
     point[form->rows[0]] = tx_named_index(emitter, "row", tx_axis_size(form, form->rows[0]));
   }
   tx_open_if(emitter, exists);
+  tx_open_if(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
   const char *offset =
       tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
   TX_LINE(emitter, "*reinterpret_cast<%s *>(&%s[%s]) = value;", type,
           tx_pointer_to(emitter, store->stage, true), offset);
-  tx_close(emitter);
-  tx_close(emitter);
-  tx_close(emitter);
+  for (int scopes = 0; scopes < 4; scopes++)
+    tx_close(emitter);
 }
 
 static const char *way_to_reduce(const tx_stage *splits) {

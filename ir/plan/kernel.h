@@ -44,6 +44,7 @@ typedef struct {
   tx_expr length; // of a segmented reduction, the columns that count in a row; otherwise NULL
   tx_expr nth;    // of a ranked stage that has one
   tx_expr result; // a variable
+  tx_expr partner; // another, for the result of the row's partner; NULL if rows have none
   tx_pass_number pass;
   int statistic;  // the reduction that it runs online beside, or -1
   tx_expr center; // if online, all that `term` knows of the statistic
@@ -133,6 +134,7 @@ typedef struct tx_kernel {
   bool stores_in_passes; // some store is not `per_row`
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
+  int partner_distance;  // between rows that need each other's sums (see passes/plan/partners.c); or 0
   bool is_segmented;     // some reduction has a length, or it is an update with one
   tx_expr length;        // that update's, or NULL
   tx_map names;          // the user's, for expressions that are whole stages

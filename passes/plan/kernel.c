@@ -12,11 +12,15 @@ typedef struct {
 } builder;
 
 // A multi-output row lacks an element that is read only on a branch that its reader's place rules out.
-static tx_expr inner_value(const builder *builder, tx_expr read) {
+static tx_expr inner_value(const builder *builder, tx_expr written, tx_expr read) {
+  const tx_kernel *kernel = builder->kernel;
   tx_expr offset = tx_flatten(builder->graph, read->operands, read->stage->shape, read->count);
-  TX_EACH (placement, builder->placements)
-    if (placement->stage == read->stage && (!builder->kernel->is_multi_output || placement->offset == offset))
-      return builder->values[placement - builder->placements.items];
+  TX_EACH (placement, builder->placements) {
+    if (placement->stage != read->stage || (kernel->is_multi_output && placement->offset != offset))
+      continue;
+    tx_expr value = builder->values[placement - builder->placements.items];
+    return kernel->partner_distance ? tx_read_within_pair(builder->graph, kernel, builder->current, written, placement, value) : value;
+  }
   return tx_zero(builder->graph, read->type);
 }
 
@@ -34,7 +38,7 @@ static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
   if (original->op == TX_OP_INDEX)
     return builder->current->point[original->number];
   if (original->op == TX_OP_READ && tx_find_stage(builder->kernel->stages, original->stage) >= 0)
-    return inner_value(builder, node);
+    return inner_value(builder, original, node);
   return tx_read_as_load(builder->graph, original, node);
 }
 
@@ -87,6 +91,7 @@ static tx_expr add_reduction(builder *builder, tx_stage *stage, tx_expr term) {
                             .nth = translate(builder, stage->nth),
                             .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
                             .statistic = -1};
+  reduction.partner = kernel->partner_distance ? tx_variable(builder->graph, reduction.result->type) : NULL;
   for (int k = 0; k < kernel->reductions.count; k++)
     if (kernel->reductions.items[k].stage == stage->statistic)
       try_online(builder, &reduction, k);

@@ -33,17 +33,16 @@ static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
 
 // ---- Which stages may take part
 
-// An update works in its base's memory, where nothing else of the kernel may be. An empty one would leave the
-// kernel no rows.
-static bool may_update(const epilogue *epilogue, const tx_stage *update) {
-  if (update->combine != TX_COMBINE_REPLACE || update->length || tx_stage_points(update) == 0 ||
-      !tx_writes_once(epilogue->graph, update) || tx_find_stage(epilogue->kernel->stages, update->base) >= 0)
+// An empty one would leave the kernel no rows.
+bool tx_may_follow_product(const tx_kernel *kernel, const tx_usage *usage, const tx_stage *update) {
+  if (update->kind != TX_STAGE_UPDATE || update->combine != TX_COMBINE_REPLACE || update->length || tx_stage_points(update) == 0 ||
+      tx_find_stage(kernel->stages, update->base) >= 0)
     return false;
-  TX_EACH (use, epilogue->usage[update->id].uses)
-    if (tx_find_stage(epilogue->kernel->stages, use->reader) >= 0)
+  TX_EACH (use, usage[update->id].uses)
+    if (tx_find_stage(kernel->stages, use->reader) >= 0)
       return false;
-  TX_EACH (use, epilogue->usage[update->base->id].uses)
-    if ((use->read || use->reader != update) && tx_find_stage(epilogue->kernel->stages, use->reader) >= 0)
+  TX_EACH (use, usage[update->base->id].uses)
+    if ((use->read || use->reader != update) && tx_find_stage(kernel->stages, use->reader) >= 0)
       return false;
   return true;
 }
@@ -54,7 +53,7 @@ static tx_expr find_length(const epilogue *epilogue) {
   for (const tx_placement *each = epilogue->stages; each < epilogue->stages + epilogue->kernel->stages.count;
        each++) {
     const tx_stage *stage = each->stage;
-    if (stage->kind == TX_STAGE_MAP || (stage->kind == TX_STAGE_UPDATE && may_update(epilogue, stage)))
+    if (stage->kind == TX_STAGE_MAP || tx_may_follow_product(epilogue->kernel, epilogue->usage, stage))
       continue;
     tx_expr own = tx_count_terms(epilogue->graph, stage);
     if (!tx_is_plain_sum(stage) || each->inner_reads.count > 0 || (length && own != length))
@@ -91,8 +90,7 @@ static int64_t partners_distance(const epilogue *epilogue) {
   return least;
 }
 
-// A stage's indices in the order in which they run through what it reads, as a cache's do not.
-static void order_indices(tx_graph *graph, const tx_placement *reader, tx_expr *order) {
+void tx_order_as_read(tx_graph *graph, const tx_placement *reader, tx_expr *order) {
   const tx_stage *stage = reader->stage;
   int64_t strides[TX_MAX_DOMAIN];
   for (int k = 0; k < count_outer(stage); k++) {
@@ -152,7 +150,7 @@ static bool distribute(epilogue *epilogue, int position) {
   int64_t share = elements->range.high / tx_extent(row)->range.high, run = epilogue->run;
   if (share > MOST_OUTPUTS_PER_ROW || tx_times(graph, tx_extent(row), share) != elements)
     return false;
-  order_indices(graph, &epilogue->stages[position], order);
+  tx_order_as_read(graph, &epilogue->stages[position], order);
   tx_expr first = share == 1 ? row
                              : tx_add(graph, tx_times(graph, tx_quotient(graph, row, run), run * share),
                                       tx_remainder(graph, row, run));

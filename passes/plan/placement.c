@@ -2,12 +2,16 @@
 // some of its dimensions make up the column and the others the row; or, as after a reshape, its elements are
 // those of the rows in turn. Its neighbours decide which.
 #include "passes/plan/placement.h"
+#include "ir/affine.h"
 
 enum { ROW_NUMBER = 100, COLUMN_NUMBER, POSITION_NUMBER };
+
+static const char OTHER_THREAD[] = "one needs elements that another thread would compute";
 
 typedef struct {
   tx_graph *graph;
   tx_kernel *kernel;
+  const tx_usage *usage;
   tx_placement *placements;
 } placer;
 
@@ -45,15 +49,11 @@ static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, t
   tx_spread(graph, picked, tx_pick_indices(placement->stage, indices, picked), flat, placement->point);
 }
 
-static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr expr) {
-  return tx_substitute(graph, expr, placement->stage->domain, placement->point, placement->stage->depth);
-}
-
 // Digits that a bounded size has parted join again only if they are in place before they are flattened.
 static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read, tx_expr offset) {
   const tx_stage *stage = read->stage;
-  return at_point(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) == offset ||
-         tx_flatten(graph, at_point(graph, reader, read)->operands, stage->shape, stage->rank) == offset;
+  return tx_at_placement(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) == offset ||
+         tx_flatten(graph, tx_at_placement(graph, reader, read)->operands, stage->shape, stage->rank) == offset;
 }
 
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
@@ -67,8 +67,10 @@ static bool reads_line_up(const placer *placer, const tx_placement *reader, cons
       continue;
     tx_expr inside = tx_stage_has(graph, stage, (*read)->operands);
     // The last split may reach past the rows, but a kernel takes only those that there are.
-    if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
-        (writer->is_last && !reader->is_last) || !is_own_element(graph, reader, *read, offset))
+    bool is_own = tx_equals(reader->is_summed ? tx_at_placement(graph, reader, inside) : inside, 1) &&
+                  is_own_element(graph, reader, *read, offset);
+    if (writer->is_summed || (writer->is_last && !reader->is_last) ||
+        !(is_own || tx_reads_within_pair(graph, placer->kernel, reader, *read, writer)))
       return false;
   }
   return true;
@@ -176,8 +178,26 @@ static bool try_last(const placer *placer, tx_placement *placement) {
   return true;
 }
 
+static bool follows_product(const placer *placer, const tx_stage *anchor, const tx_placement *update) {
+  return anchor->precision_parts && placer->usage && !update->stage->is_part && update->inner_reads.count > 0 &&
+         tx_may_follow_product(placer->kernel, placer->usage, update->stage);
+}
+
+static bool try_as_read(const placer *placer, tx_placement *update) {
+  tx_graph *graph = placer->graph;
+  const tx_stage *stage = update->stage;
+  tx_expr order[TX_MAX_DOMAIN];
+  if (tx_count_points(graph, stage->domain, stage->depth) != tx_extent(placer->kernel->row))
+    return false;
+  tx_order_as_read(graph, update, order);
+  tx_spread(graph, order, stage->depth, placer->kernel->row, update->point);
+  return try_point(placer, update, true);
+}
+
 // Where nothing decides, the last dimensions make up the column.
 static bool place_map(const placer *placer, tx_placement *placement, const tx_stage *anchor) {
+  if (follows_product(placer, anchor, placement))
+    return try_as_read(placer, placement);
   if (anchor->kind == TX_STAGE_REDUCE && try_place(placer, placement, 0, true))
     return true;
   for (unsigned columns = tx_all_indices(placement->stage) + 1; columns-- > 0;)
@@ -248,7 +268,7 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
   for (int k = 0; k < count; k++) {
     tx_placement *placement = &placer->placements[k];
     if (tx_is_element_wise(placement->stage) || stores_segments(placer, anchor, placement->stage) ||
-        follows_scan(placer, anchor, placement->stage))
+        follows_scan(placer, anchor, placement->stage) || follows_product(placer, anchor, placement))
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
@@ -257,13 +277,29 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
   }
   for (tx_placement *placement; (placement = next_to_place(placer));)
     if (!place_map(placer, placement, anchor))
-      return "one needs elements that another thread would compute";
+      return OTHER_THREAD;
   return NULL;
+}
+
+// Tries each distance at which a thread of the tensor cores has both partners.
+static bool place_with_partners(const placer *placer, const tx_stage *anchor) {
+  tx_kernel *kernel = placer->kernel;
+  for (int distance = 1; distance <= TX_FARTHEST_PARTNER; distance = TX_MAX(2 * distance, 8)) {
+    if (!tx_is_multiple(tx_extent(kernel->row), 2 * distance))
+      break;
+    for (tx_placement *each = placer->placements; each < placer->placements + kernel->stages.count; each++)
+      *each = (tx_placement){each->stage, .inner_reads = each->inner_reads};
+    kernel->partner_distance = distance;
+    if (!place_all(placer, anchor))
+      return true;
+  }
+  kernel->partner_distance = 0;
+  return false;
 }
 
 tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
                               const char **refusal) {
-  placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
+  placer placer = {graph, kernel, usage, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
   const tx_stage *anchor = describe_stages(&placer);
   TX_EACH (stage, kernel->stages)
     kernel->composite = kernel->composite ? kernel->composite : (*stage)->owner;
@@ -276,6 +312,8 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
     kernel->position = tx_index(graph, POSITION_NUMBER, tx_count_terms(graph, anchor));
   *refusal = kernel->composite ? tx_place_around_composite(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
+  if (*refusal == OTHER_THREAD && anchor->precision_parts && place_with_partners(&placer, anchor))
+    *refusal = NULL;
   if (!*refusal)
     return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};
   kernel->split_rows = 0; // a multi-output epilogue takes a split sum as any other

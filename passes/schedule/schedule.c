@@ -8,6 +8,7 @@ enum { MOST_SCHEDULES = 40 };
 static bool may_take(const tx_template *template, const tx_kernel *kernel) {
   return (!kernel->split_rows || template->takes_split_reductions) &&
          (!kernel->is_multi_output || template->takes_multi_output) &&
+         (!kernel->partner_distance || template->takes_partners) &&
          (!kernel->is_segmented || template->takes_segments) &&
          (!kernel->position || template->takes_rankings) && !kernel->loop == !template->takes_loops &&
          !kernel->phases == !template->takes_phases && (!kernel->composite || template->takes_composites);

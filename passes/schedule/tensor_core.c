@@ -79,9 +79,26 @@ double tx_count_batches(const tx_product_form *form) {
   return batches;
 }
 
+// An update may scatter its rows and its heads, and still keep each vector together.
+static int count_updated_together(tx_graph *graph, const tx_product_form *form, const tx_kernel_store *store) {
+  tx_expr column = form->axes[form->column];
+  int bytes = tx_type_bytes(store->stage->type);
+  for (int vector = tx_aligned_width(tx_extent(column), TX_VECTOR_BYTES / bytes); vector > 1 && vector * bytes >= 4; vector /= 2) {
+    tx_expr lane = tx_fresh_index(graph, tx_integer(graph, vector)),
+            place = tx_add(graph, tx_times(graph, tx_fresh_index(graph, tx_quotient(graph, tx_extent(column), vector)), vector), lane),
+            first = tx_subtract(graph, tx_substitute(graph, store->offset, &column, &place, 1), lane);
+    if (!tx_mentions(graph, first, lane) && tx_is_multiple(first, vector) &&
+        !tx_mentions(graph, tx_substitute(graph, store->wanted, &column, &place, 1), lane))
+      return vector;
+  }
+  return 1;
+}
+
 static tx_store_path find_store_path(const tx_access_analysis *analysis, const tx_product_form *form,
                                      const tx_kernel_store *store) {
   tx_graph *graph = analysis->graph;
+  if (tx_is_scattered(store))
+    return (tx_store_path){.vector = analysis->variant->unaligned ? 1 : count_updated_together(graph, form, store)};
   tx_expr row = form->axes[form->rows[0]], column = form->axes[form->column];
   bool downward =
       tx_stride_along(graph, store->offset, column) != 1 && tx_stride_along(graph, store->offset, row) == 1;
@@ -141,7 +158,7 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
       continue;
     tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
     *path = find_store_path(analysis, form, store);
-    epilogue.by_tma = epilogue.by_tma && tx_type_bytes(store->stage->type) > 1 &&
+    epilogue.by_tma = epilogue.by_tma && tx_type_bytes(store->stage->type) > 1 && !tx_is_scattered(store) &&
                       tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
   }
   tx_exprs nodes = tx_nodes(graph, values.items, values.count);
@@ -152,6 +169,8 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
 }
 
 bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden) {
+  if (epilogue->kernel.partner_distance >= TX_SUBTILE_COLUMNS)
+    return false;
   return epilogue->kernel.stores.count > FEW_STORES ||
          epilogue->nodes > (is_hidden ? SHORT_EPILOGUE : LONG_EPILOGUE);
 }

@@ -64,6 +64,9 @@ typedef struct {
 tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, const tx_expr *roots,
                                  int count);
 
+// It is an update of the program's, whose places may be chosen by data, or be out of range.
+static inline bool tx_is_scattered(const tx_kernel_store *store) { return store->stage->target && !store->stage->is_part; }
+
 // How a store leaves the staging buffer.
 typedef struct {
   tx_view view;  // for TMA
@@ -86,5 +89,5 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
                              tx_kernel kernel);
 
 // Rolling is worth the quicker compilation where the work is hidden under another tile's products, or is long
-// anyway.
+// anyway. It is not possible where partners lie in different subtiles.
 bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden);

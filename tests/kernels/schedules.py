@@ -20,6 +20,7 @@ from tests.kernels.checks import check_file, check_norms, check_schedule, schedu
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
+from tests.kernels.layers import LAYERS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention, random_cache_attention
 from tests.random.batches import random_batches
@@ -27,7 +28,7 @@ from tests.random.contractions import random_contraction, random_conversion
 from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
 from tests.random.loops import long_loop_with_gradient, random_loop
-from tests.random.multi_output import random_multi_output
+from tests.random.multi_output import random_epilogue, random_multi_output
 from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
 from tests.random.sorts import random_sort
@@ -54,6 +55,21 @@ def convolution_tests(options):
 def multi_output_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"multi_output/seed{seed}", *random_multi_output(seed), options)
+
+
+def check_one_product(text, sizes, tcc, folder):
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    assert re.findall(r"^kernel (?!packed)\S+: (\w+) ", plan, re.MULTILINE) == ["matmul"], plan
+
+
+def epilogue_tests(options):
+    for name, (text, all_sizes) in LAYERS.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            yield f"{label}/plan", functools.partial(check_one_product, text, sizes)
+            yield from schedule_tests(label, text, sizes, options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"epilogue/seed{seed}", *random_epilogue(seed), options)
 
 
 def batch_tests(options):

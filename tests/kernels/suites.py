@@ -17,6 +17,7 @@ ranges               --count random reductions and updates with bounds, beside t
 loops                --count random loops and scans, beside their unrolled twins or under a memory limit; with
                      --set TX_THRESHOLD_DIVISOR=64, short affine scans run in parallel
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
+epilogues            layers.py, whose plans are checked too, and --count random products with RoPE or updates
 experts              experts.py, and --count random products whose operands data chooses; with
                      --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
 attention            attentions.py, whose plans are checked too, and --count random attentions
@@ -53,6 +54,7 @@ SUITES = {
     "ranges": schedules.range_tests,
     "loops": schedules.loop_tests,
     "sorts": schedules.sort_tests,
+    "epilogues": schedules.epilogue_tests,
     "experts": schedules.expert_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,

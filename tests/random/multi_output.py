@@ -71,6 +71,9 @@ ENDINGS = (
     "state s$: R[N]; s$[c] = s$[c] + sum[t](v[t, c])",
     "state s$: R[N]; s$[c] = v[0, c] ?? 0",
     "shared[pos + t, c < N] := v[t, c]",
+    "state s$: R[P, N // W, 2, W]; at$ = i32(cumsum[t < T](1 + 0 * pos))\n"
+    "s$[(at$[t] + pos) % P, h, t % 2, e] := reshape(v, T, N // W, W)[t, h, e]",
+    "state s$: R[P, N]; s$[pos + t, c] := v[t, c] if t % 3 != pos % 3",
 )
 
 
@@ -92,7 +95,7 @@ def product(chance, kind):
 def branch(chance, number, kind, width):
     """A product and all that follows it. Its number goes after `N`, `v` and `z`, and in place of `$`."""
     lines = [
-        f"size N = {width * chance.choice((1, 1, 2, 4, 3)) * (64 // width + (width % 4 > 0))}",
+        f"size N = {width * chance.choice((1, 1, 2, 4, 3)) * max(64 // width + (width % 4 > 0), 1)}",
         product(chance, kind),
         f"v[t < T, c < N] = {chance.choice(PARTNERS)}",
         chance.choice(ENDINGS),
@@ -100,20 +103,24 @@ def branch(chance, number, kind, width):
     return re.sub(r"\b([Nvz])\b", r"\1$", "\n".join(lines)).replace("$", str(number))
 
 
-def random_multi_output(seed):
+def random_epilogue(seed):
+    """The same with rows enough for the tensor cores."""
+    return random_multi_output(seed, (2, 16, 32, 64, 64, 128, 128, 256, 24), (9, 16, 33, 64, 70, 130))
+
+
+def random_multi_output(seed, widths=(8, 16, 16, 32, 6, 10), heights=(1, 1, 1, 2, 2, 3, 4, 7)):
     chance = random.Random(seed)
-    kind, width = chance.choice(TYPES), chance.choice((8, 16, 16, 32, 6, 10))
-    rows = chance.choice((1, 1, 1, 2, 2, 3, 4, 7))
+    kind, width, rows = chance.choice(TYPES), chance.choice(widths), chance.choice(heights)
     bounded = chance.random() < 0.3
     steady = not bounded and chance.random() < 0.1
     lines = [
-        f"size T {'<=' if bounded else '='} {rows}, K = {chance.choice(LENGTHS)}, W = {width}, P = {PLACES}",
+        f"size T {'<=' if bounded else '='} {rows}, K = {chance.choice(LENGTHS)}, W = {width}, P = {max(PLACES, rows + 5)}",
         f"type R = {'i32' if kind == 'i8' else kind}; input pos: i32 = 3",
         f"{'weights' if steady else 'input'} x: {kind}[T, K]; weights g: {kind}[K]",
         NORMS[0] if kind == "i8" else chance.choice(NORMS),
     ]
     branches = [branch(chance, number, kind, width) for number in range(chance.choice((1, 1, 2, 3)))]
     if any("shared" in text for text in branches):
-        lines.append("state shared: R[P, 320]")
+        lines.append(f"state shared: R[P, {max(320, 4 * width)}]")
     sizes = f"T={chance.choice((0, 1, rows, max(rows - 1, 1), rows))}" if bounded else ""
     return "\n".join(lines + branches), sizes

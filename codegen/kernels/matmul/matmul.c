@@ -347,6 +347,7 @@ const tx_template tx_matmul_template = {
     .reason = "it is a product that the tensor cores take",
     .takes_split_reductions = true,
     .takes_segments = true,
+    .takes_partners = true,
     .works_in_place = true,
     .estimate = tx_estimate_matmul,
     .lower = tx_lower_matmul,

@@ -1,4 +1,5 @@
 #include "passes/schedule/matmul/matmul.h"
+#include "ir/affine.h"
 #include "ir/domain.h"
 #include "passes/cost.h"
 #include "passes/schedule/matmul/mask.h"
@@ -44,6 +45,17 @@ static bool can_take_split_reductions(const tx_kernel *kernel, const tx_product_
   return true;
 }
 
+// Partners must lie along the columns, and in one warp's accumulators. Only plain main loops are sure to have
+// the registers for more than a subtile.
+static bool can_take_partners(const tx_kernel *kernel, const tx_product_form *form) {
+  int span = 2 * kernel->partner_distance;
+  if (span == 0)
+    return true;
+  bool is_plain = tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form);
+  return form->column == form->outputs - 1 && tx_is_multiple(tx_extent(form->axes[form->column]), span) &&
+         (span <= TX_SUBTILE_COLUMNS || (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
+}
+
 // Whether the products' operands, and the data that chooses them, come from outside the kernel.
 static bool reads_only_memory(const tx_access_analysis *analysis) {
   TX_EACH (product, analysis->kernel->reductions) {
@@ -85,7 +97,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(analysis->graph, &forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
+  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) && can_take_partners(kernel, forms) &&
                  are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
@@ -130,7 +142,7 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
   if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
-  if (!form->guard && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
+  if (!form->guard && !kernel->partner_distance && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
     matmul->mask = tx_find_output_mask(graph, kernel, form);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }
@@ -197,7 +209,7 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   const tx_product_form *form = matmul->forms;
   tx_tile_params *tile = &params.tile;
   int64_t row_tiles = count_row_tiles(form, tile->rows);
-  if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < 2) ||
+  if (row_tiles == INT64_MAX || params.warp_columns % TX_MAX(2 * analysis->kernel->partner_distance, 1) != 0 || (params.cluster > 1 && row_tiles < 2) ||
       !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);

@@ -222,7 +222,7 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
 static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_form *form) {
   tx_expr column = form->axes[form->column];
   TX_EACH (store, analysis->kernel->stores)
-    if (tx_stride_along(analysis->graph, store->offset, column) != 1 ||
+    if (tx_stride_along(analysis->graph, store->offset, column) != 1 || tx_is_scattered(store) ||
         (store->is_summed && store->stage->combine != TX_COMBINE_SUM))
       return false;
   bool has_whole_strips =
@@ -232,7 +232,7 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
          tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form) &&
-         !form->groups.index && !form->length && !form->guard;
+         !form->groups.index && !form->length && !form->guard && !analysis->kernel->partner_distance;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {
