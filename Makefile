@@ -176,7 +176,7 @@ test-published:
 bundle: $(GPU_PROGRAMS)
 	@OBJCOPY='$(OBJCOPY)' scripts/bundle $(BUILD) $^
 
-bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate $(BUILD)/examples/train
+bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(addprefix $(BUILD)/examples/,generate serve train)
 	PYTHON='$(PYTHON)' bench/all $(WORKLOADS)
 
 # ---- Sanitizing and fuzzing

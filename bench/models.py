@@ -21,7 +21,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,19 +77,21 @@ def roughen(model: Any) -> Any:
     return model.to(torch.bfloat16)
 
 
-def save_llama(folder: Path, device: str, tiny: bool) -> Checkpoint:
-    layers, heads, vocabulary = (2, 4, 500) if tiny else (16, 32, 128256)
+def save_llama(folder: Path, device: str, tiny: bool, large: bool = False) -> Checkpoint:
+    """It has the shape of Llama-3.2-1B, or if it is large that of Llama-3-8B."""
+    layers, heads, vocabulary = (2, 4, 500) if tiny else (32 if large else 16, 32, 128256)
+    width = heads * HEAD_WIDTH * (2 if large else 1)
     theta, stretch = 500000, 32
     configuration = transformers.LlamaConfig(
         vocab_size=vocabulary,
-        hidden_size=heads * HEAD_WIDTH,
-        intermediate_size=4 * heads * HEAD_WIDTH,
+        hidden_size=width,
+        intermediate_size=width * 7 // 2 if large else width * 4,
         num_hidden_layers=layers,
         num_attention_heads=heads,
         num_key_value_heads=heads // 4,
         max_position_embeddings=131072,
         rms_norm_eps=1e-5,
-        tie_word_embeddings=True,
+        tie_word_embeddings=not large,
         eos_token_id=None,  # or the peer could stop early
         rope_parameters={
             "rope_type": "llama3",
@@ -136,6 +138,15 @@ def relative_error(values: torch.Tensor, truth: torch.Tensor) -> float:
     """The largest over the rows, each by its norm. NaN counts as infinite."""
     errors = (values.double() - truth.double()).norm(dim=-1) / truth.double().norm(dim=-1)
     return float(errors.nan_to_num(torch.inf, torch.inf).max())
+
+
+def judge_tokens(model: Any, prompt: torch.Tensor, made: list[int]) -> list[str]:
+    """What is wrong with greedy tokens. Either side of a near tie is right, so each is judged by its logit."""
+    tokens = torch.tensor([prompt.tolist() + made], device=prompt.device)
+    logits = model(tokens[:, :-1], logits_to_keep=len(made)).logits[0].float()
+    chosen = logits.gather(1, tokens[0, len(prompt) :, None])[:, 0]
+    shortfall = float((logits.amax(1) - chosen).max() / logits.square().mean().sqrt())
+    return [] if shortfall <= LARGEST_SHORTFALL else [f"a token is {shortfall:.3g} below the best"]
 
 
 # ---- The peers
@@ -232,17 +243,12 @@ class Bench:
         return [int(word) for word in runs[-1].stdout.split()], 1e6 / statistics.median(rates)
 
     def decode_and_check(self, model: Any, prompt: torch.Tensor, int4: int) -> Record:
-        """Either side of a near tie is right, so a token is judged by its logit in the peer."""
         made, microseconds = self.generate(prompt, int4)
-        tokens = torch.tensor([prompt.tolist() + made], device=self.device)
-        logits = model(tokens[:, :-1], logits_to_keep=len(made)).logits[0].float()
-        chosen = logits.gather(1, tokens[0, len(prompt) :, None])[:, 0]
-        shortfall = float((logits.amax(1) - chosen).max() / logits.square().mean().sqrt())
         return {
             "us": microseconds,
             "tokens_per_s": 1e6 / microseconds,
             "launches_a_layer": self.launches_a_layer(int4),
-            "wrong": [] if shortfall <= LARGEST_SHORTFALL else [f"a token is {shortfall:.3g} below the best"],
+            "wrong": judge_tokens(model, prompt, made),
         }
 
     def decode(self) -> Record:
@@ -332,11 +338,11 @@ CASES = {
 # ---- The report
 
 
-def measure_case(bench: Bench, name: str, machine: Record) -> Record:
+def measure_case(case: Callable[[], Record], machine: Record) -> Record:
     torch.manual_seed(0)
     torch.compiler.reset()
     try:
-        row = CASES[name](bench)
+        row = case()
     except Exception as error:
         traceback.print_exception(error)
         return {"error": f"{type(error).__name__}: {error}"}
@@ -368,35 +374,35 @@ def describe(row: Record) -> str:
     return "; ".join(parts + [f"WRONG: {complaint}" for complaint in row.get("wrong", [])])
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parse_options(description: str | None, cases: Collection[str], report: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="default: all")
-    suite.add_json_option(parser, "models.json")
+    suite.add_json_option(parser, report)
     suite.add_tune_option(parser)
     add("--tiny", action="store_true", help="rehearse on the CPU with small models; the times mean nothing")
     options = parser.parse_args()
-    if not set(options.names) <= set(CASES):
-        parser.error(f"the cases are {', '.join(CASES)}")
+    if not set(options.names) <= set(cases):
+        parser.error(f"the cases are {', '.join(cases)}")
     if not options.tiny and not torch.cuda.is_available():
         sys.exit("The benchmark needs a GPU, and PyTorch with CUDA. --tiny rehearses it without.")
     return options
 
 
-def main() -> int:
-    options = parse_options()
+def run(options: argparse.Namespace, start: Callable[[Path, str, bool], Any], cases: Mapping[str, Callable[[Any], Record]]) -> int:
+    """Each case is given what `start` makes of a folder and the options."""
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
     machine = {} if options.tiny else measure.machine()
     rows: dict[str, Record] = {}
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options.tune, options.tiny)
-        for name in options.names or CASES:
-            rows[name] = measure_case(bench, name, machine)
+        bench = start(Path(folder), options.tune, options.tiny)
+        for name in options.names or cases:
+            rows[name] = measure_case(functools.partial(cases[name], bench), machine)
             print(f"{name:8} {describe(rows[name])}", flush=True)
             suite.save(options.json, machine | {"transformers": transformers.__version__, "cases": rows})
     return suite.conclude(machine, [suite.passed(row) for row in rows.values()], options.json)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run(parse_options(__doc__, CASES, "models.json"), Bench, CASES))

@@ -71,7 +71,7 @@ ENDINGS = (
     "state s$: R[N]; s$[c] = s$[c] + sum[t](v[t, c])",
     "state s$: R[N]; s$[c] = v[0, c] ?? 0",
     "shared[pos + t, c < N] := v[t, c]",
-    "state s$: R[P, N // W, 2, W]; at$ = i32(cumsum[t < T](1 + 0 * pos))\n"
+    "state s$: R[P, N // W, 2, W]; at$[t < T] = i32(cumsum[t](1 + t // P))\n"
     "s$[(at$[t] + pos) % P, h, t % 2, e] := reshape(v, T, N // W, W)[t, h, e]",
     "state s$: R[P, N]; s$[pos + t, c] := v[t, c] if t % 3 != pos % 3",
 )
