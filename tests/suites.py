@@ -27,6 +27,7 @@ ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
 MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
 MODELS = "llama int4 gpt2 resnet18"
 BACKWARD = "attention-backward"
+EPILOGUES = "epilogues --set TX_THRESHOLD_DIVISOR=64"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
@@ -96,6 +97,15 @@ HOST = [
         f"{IRREGULAR} {SM86} --schedules 1 --count 0 --only heads_first --only stale_sinks",
         sampled=None,
     ),
+    Row(
+        "cache-attention",
+        kernels,
+        "cache-attention --schedules 0 --count 10",
+        sampled="cache-attention --schedules 0 --count 4 --stride 3",
+    ),
+    Row("cache-attention-sm86", kernels, f"cache-attention {SM86} --schedules 0 --count 10 --stride 3", sampled=None),
+    Row("epilogues", kernels, f"{EPILOGUES} --schedules 0,7", sampled=f"{EPILOGUES} --schedules 0 --count 6"),
+    Row("epilogues-sm86", kernels, f"{EPILOGUES} {SM86} --schedules 1 --count 6", sampled=None),
     Row("products", kernels, "products --schedules 1"),
     Row("convolutions", kernels, f"{CONVOLUTIONS} --schedules 0 --count 20"),
     Row(
@@ -201,6 +211,14 @@ GPU = [
         long=f"{IRREGULAR} --every-schedule --count 100",
     ),
     Row("irregular-attention-mma", kernels, None, long=f"{IRREGULAR} {MMA} --every-schedule"),
+    Row(
+        "cache-attention",
+        kernels,
+        "cache-attention --schedules 0 --count 0 --only 0 --stride 3",
+        long="cache-attention --every-schedule --count 100",
+    ),
+    Row("cache-attention-mma", kernels, None, long=f"cache-attention {MMA} --every-schedule"),
+    Row("epilogues", kernels, f"{EPILOGUES} --schedules 0 --count 0", long=f"{EPILOGUES} --every-schedule --count 100"),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
     Row(
         "products-mma",

@@ -175,6 +175,22 @@ static const char *look_up_rows(const tx_tiling *tiling, const tx_work_tile *wor
   return "own_rows";
 }
 
+// Opens the block that stores a vector, and gives its offset. What chooses an update's places is loaded before
+// that, so that subtiles and stores can share the loads.
+static const char *open_store(tx_emitter *emitter, const tx_product_form *form, const tx_kernel_store *store, int vector,
+                              tx_expr exists, tx_expr *point) {
+  tx_graph *graph = emitter->graph;
+  if (!tx_is_scattered(store)) {
+    tx_open_if(emitter, exists);
+    return tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  }
+  tx_clamp_to_product(graph, form, vector, point);
+  const char *offset = tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs)),
+             *wanted = tx_text(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
+  tx_open(emitter, tx_format(emitter->context, "if ((%s) && (%s))", tx_text(emitter, exists), wanted));
+  return offset;
+}
+
 // `own_row` is the block's element of that array, if there is one.
 static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k, int first_column,
                      const char *own_row) {
@@ -214,14 +230,12 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
     TX_LINE(emitter, "const int row = __shfl_sync(~0u, %s, %s);", own_row, row_text);
     point[form->rows[0]] = tx_named_index(emitter, "row", tx_axis_size(form, form->rows[0]));
   }
-  tx_open_if(emitter, exists);
-  tx_open_if(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
-  const char *offset =
-      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  const char *offset = open_store(emitter, form, store, path->vector, exists, point);
   TX_LINE(emitter, "*reinterpret_cast<%s *>(&%s[%s]) = value;", type,
           tx_pointer_to(emitter, store->stage, true), offset);
-  for (int scopes = 0; scopes < 4; scopes++)
-    tx_close(emitter);
+  tx_close(emitter);
+  tx_close(emitter);
+  tx_close(emitter);
 }
 
 static const char *way_to_reduce(const tx_stage *splits) {

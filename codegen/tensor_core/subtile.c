@@ -26,6 +26,15 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
   return exists;
 }
 
+void tx_clamp_to_product(tx_graph *graph, const tx_product_form *form, int64_t vector, tx_expr *point) {
+  for (int axis = 0; axis < form->outputs; axis++) {
+    int64_t width = axis == form->column ? vector : 1;
+    tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
+    if (tx_is_tiled(form, axis))
+      point[axis] = tx_times(graph, tx_min(graph, tx_quotient(graph, point[axis], width), last), width);
+  }
+}
+
 typedef struct {
   tx_graph *graph;
   tx_expr exists;
@@ -46,12 +55,7 @@ tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_ex
   const tx_product_form *form = subtile->tiling->form;
   tx_expr point[TX_MAX_DOMAIN];
   tx_expr exists = tx_locate_in_subtile(subtile, row, column, point);
-  for (int axis = 0; axis < form->outputs; axis++) {
-    int64_t width = axis == form->column ? fragment->lane->range.high + 1 : 1;
-    tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
-    if (tx_is_tiled(form, axis))
-      point[axis] = tx_times(graph, tx_min(graph, tx_quotient(graph, point[axis], width), last), width);
-  }
+  tx_clamp_to_product(graph, form, fragment->lane->range.high + 1, point);
   point[form->column] = tx_add(graph, point[form->column], fragment->lane);
   fragment->column = tx_add(graph, column, fragment->lane);
 

@@ -18,6 +18,8 @@ static inline tx_expr tx_lane_in_warp(const tx_emitter *emitter) {
 tx_expr tx_own_row(const tx_emitter *emitter, tx_expr half);
 // Fills in the axes of the subtile's element at a row and column, and returns whether that exists.
 tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr column, tx_expr *point);
+// Moves a point that is beyond the output to the last row, or to the last vector of so many columns.
+void tx_clamp_to_product(tx_graph *graph, const tx_product_form *form, int64_t vector, tx_expr *point);
 // Places a new fragment, whose lanes start at a row and column. Gives the
 // kernel, which is over the axes, in terms of it. An element that does not exist repeats the last that does,
 // so its loads need no branches.

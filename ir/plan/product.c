@@ -83,12 +83,14 @@ static bool uses(tx_graph *graph, const access *access, tx_expr index) {
   return tx_mentions(graph, access->offset, index) || is_padded_along(graph, access, index);
 }
 
+// The inner extent may be a bounded size, as that of the tokens in a padded batch is.
 static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
-  int64_t outer_stride = tx_stride_along(graph, access->offset, outer),
-          inner_stride = tx_stride_along(graph, access->offset, inner);
-  return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) &&
-         tx_is_constant(tx_extent(inner)) && TX_MAX(outer_stride, inner_stride) != TX_UNEVEN_STRIDE &&
-         outer_stride == inner_stride * tx_extent(inner)->value.integer;
+  int64_t stride = tx_stride_along(graph, access->offset, inner);
+  if (is_padded_along(graph, access, outer) || is_padded_along(graph, access, inner) || stride == TX_UNEVEN_STRIDE ||
+      (!tx_is_constant(tx_extent(inner)) && tx_extent(inner)->range.low < 1))
+    return false;
+  tx_expr along_outer = tx_times(graph, tx_multiply(graph, outer, tx_extent(inner)), stride);
+  return !tx_mentions(graph, tx_subtract(graph, access->offset, along_outer), outer);
 }
 
 static bool is_guarded(tx_graph *graph, const tx_product_form *form, tx_expr index) {
@@ -105,8 +107,8 @@ static bool is_irregular(tx_graph *graph, const tx_product_form *form, tx_expr i
 static void move_conversions(tx_graph *graph, access sides[2], tx_expr outer, tx_expr index, tx_expr axis) {
   tx_expr from[] = {index, outer}, to[] = {axis, NULL};
   if (outer) {
-    to[0] = tx_remainder(graph, axis, tx_extent(index)->value.integer);
-    to[1] = tx_quotient(graph, axis, tx_extent(index)->value.integer);
+    to[0] = tx_binary(graph, TX_OP_MODULO, axis, tx_extent(index));
+    to[1] = tx_binary(graph, TX_OP_FLOOR_DIVIDE, axis, tx_extent(index));
   }
   for (access *side = sides; side < sides + 2; side++)
     side->conversion.value = tx_substitute(graph, side->conversion.value, from, to, outer ? 2 : 1);

@@ -137,3 +137,9 @@ BYTE_CACHES = {
     "latent_bytes": ("sliced, latent, widened", LATENT, ["C=f8e4m3 N=70", "C=f8e4m3 H=3 D=320 E=192 FIRST=128"]),
     "paged_latent_bytes": ("sliced, latent, widened", PAGED_LATENT, ["C=f8e4m3 H=9"]),
 }
+
+# Between them they have each of those words, and are quick under compute-sanitizer.
+SMALLEST = {
+    "latent": (LATENT, ["H=9 N=70 D=320 E=256"]),
+    "scaled": (BYTE_CACHES["scaled"][1], ["B=1 N=70"]),
+}

@@ -60,6 +60,8 @@ def multi_output_tests(options):
 def check_one_product(text, sizes, tcc, folder):
     plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
     assert re.findall(r"^kernel (?!packed)\S+: (\w+) ", plan, re.MULTILINE) == ["matmul"], plan
+    code = tcc(folder / "program.tx", *definitions(sizes), "--emit", "cuda")
+    assert "const int batch =" not in code, "its tiles do not take all the rows as one axis"
 
 
 def epilogue_tests(options):

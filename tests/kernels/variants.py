@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES
+from tests.kernels.cache_attentions import SMALLEST
 from tests.kernels.checks import check_file
 from tests.kernels.command import planner, write_program
 from tests.kernels.programs import PROGRAMS
@@ -65,7 +66,7 @@ def check_templates_have_examples(examples, tcc, folder):
 
 
 def variant_tests(options):
-    tables = PROGRAMS | BACKWARD_PASSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    tables = PROGRAMS | BACKWARD_PASSES | SMALLEST | {name: entry[1:] for name, entry in ATTENTIONS.items()}
     programs = [(name, text, sizes) for name, (text, all_sizes) in tables.items() for sizes in all_sizes]
     examples = cheapest_examples(programs + overlapped_programs(options), planner(options))
     yield "variant/every_template", functools.partial(check_templates_have_examples, examples)

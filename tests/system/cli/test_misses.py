@@ -25,7 +25,7 @@ MISSES = {
         "1/4096 of the",
         MATRICES + "output y[j] = sum[i, k](v[i] * a[i, k] * b[k, j])",
     ),
-    "attention": (HEADS.format(1024), "more than 256 elements", HEADS.format(256)),
+    "attention": (HEADS.format(1024), "more than 576 elements", HEADS.format(256)),
 }
 
 

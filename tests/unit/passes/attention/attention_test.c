@@ -70,7 +70,7 @@ Test(attention, the_plan_says_why_not) {
     const char *text, *reason;
   } cases[] = {
       {HEADS("f64", "512", "64") "output o = softmax(s) @ v", "it is in f64"},
-      {HEADS("bf16", "512", "512") "output o = softmax(s) @ v", "more than 256 elements"},
+      {HEADS("bf16", "512", "640") "output o = softmax(s) @ v", "more than 576 elements"},
       {"input q: f32[8, 64]; input k, v: f32[4096, 64]; output o = softmax(q @ transpose(k)) @ v",
        "too few queries to pay"},
       {USUAL "output p = softmax(s); output o = p @ v", "something else needs the scores"},
