@@ -53,7 +53,7 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED>
 struct FragmentsOf<Operand::of_f64, COUNT, DISTANCE, OF_ROWS, TRANSPOSED>
     : DoubleFragments<COUNT, DISTANCE, OF_ROWS, TRANSPOSED> {};
 
-// MmaMainloop: C is the kernel's Config. A warp has ROW_BLOCKS x 16 rows, and 64 columns of each of the
+// MmaMainloop: C is the kernel's Config. A warp has ROW_BLOCKS x 16 rows, and 64 columns or all of each of the
 // products that lie side by side in a block's tile. `fetch(step, stage, share, shares)` begins one of so many
 // shares of a thread's copies for a tile of K.
 template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
@@ -62,7 +62,7 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   // Copies are spread among the products, unless they are needed at the very next step.
   static constexpr int SHARES = C::STAGES > 2 ? 4 : 1;
   using A = FragmentsOf<TYPE, C::ROW_BLOCKS, 64, true, C::A_TRANSPOSED>;
-  using B = FragmentsOf<TYPE, N / 8, C::B_BYTES / 128, false, C::B_TRANSPOSED>;
+  using B = FragmentsOf<TYPE, N / 8, C::RUN_DISTANCE, false, C::B_TRANSPOSED>;
   u32 base, a_place, b_place;
 
   __device__ MmaMainloop(const char *shared, int top, int left)

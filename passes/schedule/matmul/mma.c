@@ -62,8 +62,10 @@ void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candid
   tx_matmul_params params = {
       .tile.family = tx_family_for(analysis), .cluster = 1, .warp_columns = TX_MAX(TX_SUBTILE_COLUMNS, 2 * analysis->kernel->partner_distance)};
   tx_tile_params *tile = &params.tile;
+  // A warp that has more than a subtile has all the columns.
+  int most_columns = params.warp_columns > TX_SUBTILE_COLUMNS ? params.warp_columns : 256;
   for (tile->rows = 64; tile->rows <= 256; tile->rows *= 2)
-    for (tile->columns = params.warp_columns; tile->columns <= 256; tile->columns *= 2)
+    for (tile->columns = params.warp_columns; tile->columns <= most_columns; tile->columns *= 2)
       for (params.warp_rows = 16; params.warp_rows <= 64; params.warp_rows *= 2) {
         tile->warps = tile->rows / params.warp_rows * tile->columns / params.warp_columns;
         if (tile->warps < WARPS / 2 || levels * tx_accumulator_words(matmul, &params) > MOST_ACCUMULATORS)
