@@ -141,7 +141,7 @@ def relative_error(values: torch.Tensor, truth: torch.Tensor) -> float:
 
 
 def judge_tokens(model: Any, prompt: torch.Tensor, made: list[int]) -> list[str]:
-    """What is wrong with greedy tokens. Either side of a near tie is right, so each is judged by its logit."""
+    """What is wrong with greedy tokens. Either side of a near tie is right, so their logits are judged."""
     tokens = torch.tensor([prompt.tolist() + made], device=prompt.device)
     logits = model(tokens[:, :-1], logits_to_keep=len(made)).logits[0].float()
     chosen = logits.gather(1, tokens[0, len(prompt) :, None])[:, 0]
@@ -389,7 +389,11 @@ def parse_options(description: str | None, cases: Collection[str], report: str) 
     return options
 
 
-def run(options: argparse.Namespace, start: Callable[[Path, str, bool], Any], cases: Mapping[str, Callable[[Any], Record]]) -> int:
+def run(
+    options: argparse.Namespace,
+    start: Callable[[Path, str, bool], Any],
+    cases: Mapping[str, Callable[[Any], Record]],
+) -> int:
     """Each case is given what `start` makes of a folder and the options."""
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()

@@ -6,8 +6,8 @@ int4          that for 32 users with int4 weights, beside ours in bf16
 small         that for one user of a Llama-3.2-1B-shaped model
 prompt        2,048 tokens of that model in one chunk, beside torch.compile as a CUDA graph
 
-Tokens are checked against PyTorch's logits. The share of the copy rate counts the weights, less an embedding that
-is not the head, and the cache as read once a step. The status is 1 if a case fails.
+Tokens are checked against PyTorch's logits. The share of the copy rate counts the weights, less an embedding
+that is not the head, and the cache as read once a step. The status is 1 if a case fails.
 """
 
 import functools
@@ -62,36 +62,57 @@ class Bench:
     def random_prompts(self, model: Any, count: int, length: int) -> torch.Tensor:
         return torch.randint(model.config.vocab_size, (count, length), device=self.device)
 
-    def serve(self, checkpoint: models.Checkpoint, prompts: torch.Tensor, counts: list[int], *options: object) -> Service:
+    def serve(
+        self, checkpoint: models.Checkpoint, prompts: torch.Tensor, counts: list[int], *options: object
+    ) -> Service:
         """A prompt is one chunk, and the cache has room for all requests."""
         context = 2 * max(self.cached, prompts.shape[1])
-        command = [SERVER, models.EXAMPLES / "serve.tx", checkpoint.folder, *checkpoint.definitions(), *options]
+        command = [
+            SERVER,
+            models.EXAMPLES / "serve.tx",
+            checkpoint.folder,
+            *checkpoint.definitions(),
+            *options,
+        ]
         command += ["--chunk", prompts.shape[1], "--context", context, "--cache", len(prompts) * context]
         command += ["--device", self.device, "--tune", self.tune]
-        lines = [f"{' '.join(map(str, prompt))} count={count}\n" for prompt, count in zip(prompts.tolist(), counts, strict=True)]
+        lines = [
+            f"{' '.join(map(str, prompt))} count={count}\n"
+            for prompt, count in zip(prompts.tolist(), counts, strict=True)
+        ]
         done = subprocess.run(list(map(str, command)), input="".join(lines), capture_output=True, text=True)
         if done.returncode or "error" in done.stdout:
             raise RuntimeError(f"the server failed: {done.stderr.strip()} {done.stdout[:200]}")
-        answers = sorted([int(word) for word in re.findall(r"\d+", line)] for line in done.stdout.splitlines())
+        answers = sorted(
+            [int(word) for word in re.findall(r"\d+", line)] for line in done.stdout.splitlines()
+        )
         return Service([answer[1:] for answer in answers], done.stderr)
 
     def time_steps(self, checkpoint: models.Checkpoint, model: Any, users: int, *options: object) -> Record:
-        """One user joins in each round, and all end together. A run that ends as the last has joined tells how much
-        of a whole one has fewer users."""
+        """One user joins in each round, and all end together. A run that ends as the last has joined tells
+        how much of a whole one has fewer users."""
         prompts = self.random_prompts(model, users, self.cached - (users + self.steps) // 2)
         short, long = (
-            self.serve(checkpoint, prompts, [users - k + 1 + steps for k in range(users)], "--users", users, *options)
+            self.serve(
+                checkpoint, prompts, [users - k + 1 + steps for k in range(users)], "--users", users, *options
+            )
             for steps in (0, self.steps)
         )
         microseconds = (long.seconds("decoded") - short.seconds("decoded")) * 1e6 / self.steps
-        wrong = [said for k in {0, users - 1} for said in models.judge_tokens(model, prompts[k], long.answers[k])]
+        wrong = [
+            said for k in {0, users - 1} for said in models.judge_tokens(model, prompts[k], long.answers[k])
+        ]
         return {"us": microseconds, "tokens_per_s": users * 1e6 / microseconds, "wrong": wrong}
 
     def decode(self, checkpoint: models.Checkpoint, users: int) -> Record:
         model = self.load(checkpoint)
         config = model.config
-        cache = users * self.cached * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * 4
-        weights = model.lm_head.weight.nbytes + sum(tensor.nbytes for tensor in model.model.layers.parameters())
+        cache = (
+            users * self.cached * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * 4
+        )
+        weights = model.lm_head.weight.nbytes + sum(
+            tensor.nbytes for tensor in model.model.layers.parameters()
+        )
         return self.time_steps(checkpoint, model, users) | {"bytes": weights + cache}
 
     def int4(self) -> Record:

@@ -102,7 +102,8 @@ static bool find_converted_view(tx_graph *graph, tx_product_form *form, tx_expr 
     return false;
   if (read != operand && operand->operands[0] != read) {
     tx_expr element = tx_variable(graph, read->type);
-    form->b.conversion = (tx_conversion){tx_substitute(graph, operand->operands[0], &read, &element, 1), element};
+    form->b.conversion =
+        (tx_conversion){tx_substitute(graph, operand->operands[0], &read, &element, 1), element};
   }
   return true;
 }

@@ -51,8 +51,8 @@ enum { TX_QK, TX_PV };
 // second.
 enum { TX_SHORTEST_TMA_PAGE = 8, TX_LONGEST_PAGE = 128 };
 
-// One warp has the registers for the output of heads up to the first size. In an attention with a **large** head,
-// two warps take the same queries, each with a slice of the values.
+// One warp has the registers for the output of heads up to the first size. In an attention with a **large**
+// head, two warps take the same queries, each with a slice of the values.
 enum { TX_LARGEST_PLAIN_HEAD = 256, TX_LARGEST_KEY = 576, TX_LARGEST_VALUE = 2 * TX_LARGEST_PLAIN_HEAD };
 static inline bool tx_has_large_head(const tx_product_form forms[2]) {
   const tx_product_form *qk = &forms[TX_QK], *pv = &forms[TX_PV];

@@ -16,7 +16,8 @@ static tx_expr copy_node(cloner *cloner, tx_expr node) {
     return tx_read(cloner->graph, tx_map_get(&cloner->copies, node->stage), operands);
   if (node->op == TX_OP_SIZE && cloner->sizes) {
     tx_interval range = cloner->sizes[node->number];
-    return range.low == range.high ? tx_integer(cloner->graph, range.low) : tx_size(cloner->graph, (int)node->number, range);
+    return range.low == range.high ? tx_integer(cloner->graph, range.low)
+                                   : tx_size(cloner->graph, (int)node->number, range);
   }
   return tx_rebuild(cloner->graph, node, operands);
 }

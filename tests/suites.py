@@ -103,7 +103,12 @@ HOST = [
         "cache-attention --schedules 0 --count 10",
         sampled="cache-attention --schedules 0 --count 4 --stride 3",
     ),
-    Row("cache-attention-sm86", kernels, f"cache-attention {SM86} --schedules 0 --count 10 --stride 3", sampled=None),
+    Row(
+        "cache-attention-sm86",
+        kernels,
+        f"cache-attention {SM86} --schedules 0 --count 10 --stride 3",
+        sampled=None,
+    ),
     Row("epilogues", kernels, f"{EPILOGUES} --schedules 0,7", sampled=f"{EPILOGUES} --schedules 0 --count 6"),
     Row("epilogues-sm86", kernels, f"{EPILOGUES} {SM86} --schedules 1 --count 6", sampled=None),
     Row("products", kernels, "products --schedules 1"),
@@ -218,7 +223,12 @@ GPU = [
         long="cache-attention --every-schedule --count 100",
     ),
     Row("cache-attention-mma", kernels, None, long=f"cache-attention {MMA} --every-schedule"),
-    Row("epilogues", kernels, f"{EPILOGUES} --schedules 0 --count 0", long=f"{EPILOGUES} --every-schedule --count 100"),
+    Row(
+        "epilogues",
+        kernels,
+        f"{EPILOGUES} --schedules 0 --count 0",
+        long=f"{EPILOGUES} --every-schedule --count 100",
+    ),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
     Row(
         "products-mma",

@@ -130,12 +130,15 @@ __device__ inline bool merge_split_kv(QueryRows<Element, C> &rows, int parts, in
   UNROLL for (int done = 0; done < QUADS; done += TAKEN) {
     rows.row_sum[0] = rows.row_sum[1] = 0;
     rows.row_max[0] = rows.row_max[1] = C::SOFTMAX ? -infinity() : 0;
-    UNROLL for (int k = 0; k < C::ACCUMULATORS * TAKEN / QUADS; k++) rows.output[0][C::ACCUMULATORS * done / QUADS + k] = 0;
+    UNROLL for (int k = 0; k < C::ACCUMULATORS * TAKEN / QUADS; k++)
+        rows.output[0][C::ACCUMULATORS * done / QUADS + k] = 0;
     ROLLED for (int first = 0; first < parts; first += TOGETHER) {
       Vector<float, 4> held[TOGETHER][TAKEN + 1];
       UNROLL for (int k = 0; k < TOGETHER * (TAKEN + 1); k++) {
         const int other = k / (TAKEN + 1), at = k % (TAKEN + 1);
-        held[other][at] = load<4>(shares, first * PART + (other * PART + (at < TAKEN ? done + at : QUADS) * 128), first + other < parts);
+        held[other][at] =
+            load<4>(shares, first * PART + (other * PART + (at < TAKEN ? done + at : QUADS) * 128),
+                    first + other < parts);
       }
       if constexpr (ROOM > 0 || TAKEN < QUADS)
         keep_order();
@@ -191,7 +194,9 @@ template <Operand TYPE, class C> struct WgmmaAttention {
   }
 
   __device__ u32 key_stage() const { return base + C::KEY_OFFSET + keys.stage() * C::KEY_BYTES; }
-  __device__ u32 value_stage() const { return base + C::VALUE_OFFSET + values.stage() * (C::VALUES_IN_KEYS ? C::KEY_BYTES : C::VALUE_BYTES); }
+  __device__ u32 value_stage() const {
+    return base + C::VALUE_OFFSET + values.stage() * (C::VALUES_IN_KEYS ? C::KEY_BYTES : C::VALUE_BYTES);
+  }
 
   template <int STAGES, class Load>
   __device__ static void refill(Pipeline<STAGES> &pipeline, u32 stage, int bytes, int tile, Load load,
@@ -273,7 +278,8 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     UNROLL for (int step = 0; step < (C::KEY_SIZE + 15) / 16; step++) {
       wgmma<TYPE, false, false>(
           rows.scores,
-          matrix_descriptor<false>(base + (C::SLICES > 1 ? 0 : consumer * 8192), step % 4) + step / 4 * QUERY_TILE / 16,
+          matrix_descriptor<false>(base + (C::SLICES > 1 ? 0 : consumer * 8192), step % 4) +
+              step / 4 * QUERY_TILE / 16,
           matrix_descriptor<false>(key_stage(), step % 4) + step / 4 * KEY_TILE / 16, step > 0);
     }
     wgmma_commit();
@@ -466,7 +472,8 @@ template <Operand TYPE, class C> struct MmaAttention {
   }
 
   // Afterwards, all the memory is free for other uses.
-  template <class Rows, class Precompute, class Softmax, class Queries, class Keys, class Values, class Cache = PlainCache>
+  template <class Rows, class Precompute, class Softmax, class Queries, class Keys, class Values,
+            class Cache = PlainCache>
   __device__ void run(Rows &rows, KeyTiles tiles, Precompute precompute, Softmax softmax,
                       Queries copy_queries, Keys copy_keys, Values copy_values, Cache cache = {}) const {
     constexpr int VALUES = C::VALUE_OFFSET - C::KEY_OFFSET;

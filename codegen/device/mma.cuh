@@ -53,9 +53,9 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED>
 struct FragmentsOf<Operand::of_f64, COUNT, DISTANCE, OF_ROWS, TRANSPOSED>
     : DoubleFragments<COUNT, DISTANCE, OF_ROWS, TRANSPOSED> {};
 
-// MmaMainloop: C is the kernel's Config. A warp has ROW_BLOCKS x 16 rows, and 64 columns or all of each of the
-// products that lie side by side in a block's tile. `fetch(step, stage, share, shares)` begins one of so many
-// shares of a thread's copies for a tile of K.
+// MmaMainloop: C is the kernel's Config. A warp has ROW_BLOCKS x 16 rows, and 64 columns or all of each of
+// the products that lie side by side in a block's tile. `fetch(step, stage, share, shares)` begins one of so
+// many shares of a thread's copies for a tile of K.
 template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   static constexpr int N = C::ACCUMULATORS, ALL = C::ROW_BLOCKS * N;
   using Accumulators = Accumulator[C::ROW_BLOCKS][N];

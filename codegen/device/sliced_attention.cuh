@@ -17,7 +17,7 @@ template <Operand TYPE, class C> struct SlicedWgmmaAttention : WgmmaAttention<TY
   }
 
   template <class Word, int COUNT> __device__ static void write(char *&place, const Word (&words)[COUNT]) {
-    UNROLL for (int k = 0; k < COUNT; k++, place += 512) *reinterpret_cast<Word *>(place) = words[k];
+    UNROLL for (int k = 0; k < COUNT; k++, place += 512) * reinterpret_cast<Word *>(place) = words[k];
   }
   template <class Word, int COUNT> __device__ static void read(char *&place, Word (&words)[COUNT]) {
     UNROLL for (int k = 0; k < COUNT; k++, place += 512) words[k] = *reinterpret_cast<Word *>(place);

@@ -118,7 +118,9 @@ void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumul
     tx_expr own = tx_add(graph, tx_plus(graph, first, k * accumulators->columns / 2), at);
     name_accumulator(emitter, sum->result, block, own);
     if (sum->partner) // a thread has four accumulators for every eight columns
-      name_accumulator(emitter, sum->partner, block, tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(kernel->partner_distance / 2, 1))));
+      name_accumulator(
+          emitter, sum->partner, block,
+          tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(kernel->partner_distance / 2, 1))));
   }
 }
 
@@ -175,18 +177,20 @@ static const char *look_up_rows(const tx_tiling *tiling, const tx_work_tile *wor
   return "own_rows";
 }
 
-// Opens the block that stores a vector, and gives its offset. What chooses an update's places is loaded before
-// that, so that subtiles and stores can share the loads.
-static const char *open_store(tx_emitter *emitter, const tx_product_form *form, const tx_kernel_store *store, int vector,
-                              tx_expr exists, tx_expr *point) {
+// Opens the block that stores a vector, and gives its offset. What chooses an update's places is loaded
+// before that, so that subtiles and stores can share the loads.
+static const char *open_store(tx_emitter *emitter, const tx_product_form *form, const tx_kernel_store *store,
+                              int vector, tx_expr exists, tx_expr *point) {
   tx_graph *graph = emitter->graph;
   if (!tx_is_scattered(store)) {
     tx_open_if(emitter, exists);
     return tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
   }
   tx_clamp_to_product(graph, form, vector, point);
-  const char *offset = tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs)),
-             *wanted = tx_text(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
+  const char *offset =
+                 tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs)),
+             *wanted =
+                 tx_text(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
   tx_open(emitter, tx_format(emitter->context, "if ((%s) && (%s))", tx_text(emitter, exists), wanted));
   return offset;
 }

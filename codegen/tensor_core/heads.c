@@ -86,7 +86,8 @@ void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chun
   tx_open_loop(emitter, block);
   tx_expr rows_before = tx_add(graph, skipped, tx_times(graph, block, source->rows));
   if (at_once < TX_ROW_CHUNKS) // a round has fewer rows than the swizzle's period
-    own_chunk = tx_binary(graph, TX_OP_XOR, own_chunk, tx_times(graph, tx_remainder(graph, skipped, TX_ROW_CHUNKS), TX_VECTOR_BYTES));
+    own_chunk = tx_binary(graph, TX_OP_XOR, own_chunk,
+                          tx_times(graph, tx_remainder(graph, skipped, TX_ROW_CHUNKS), TX_VECTOR_BYTES));
   tx_expr offset = tx_add(graph, own_chunk, tx_times(graph, rows_before, TX_SWIZZLE_BYTES));
   tx_copy_chunk(source->tiling, source->view, at.origin, wanted, "stage",
                 tx_plus(graph, offset, source->offset),

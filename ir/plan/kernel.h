@@ -42,9 +42,9 @@ typedef struct {
   tx_stage *stage;
   const tx_expr *point; // the stage's indices, in those that the kernel was built with
   tx_expr term;
-  tx_expr length; // of a segmented reduction, the columns that count in a row; otherwise NULL
-  tx_expr nth;    // of a ranked stage that has one
-  tx_expr result; // a variable
+  tx_expr length;  // of a segmented reduction, the columns that count in a row; otherwise NULL
+  tx_expr nth;     // of a ranked stage that has one
+  tx_expr result;  // a variable
   tx_expr partner; // another, for the result of the row's partner; NULL if rows have none
   tx_pass_number pass;
   int statistic;  // the reduction that it runs online beside, or -1

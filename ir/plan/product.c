@@ -86,8 +86,8 @@ static bool uses(tx_graph *graph, const access *access, tx_expr index) {
 // The inner extent may be a bounded size, as that of the tokens in a padded batch is.
 static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
   int64_t stride = tx_stride_along(graph, access->offset, inner);
-  if (is_padded_along(graph, access, outer) || is_padded_along(graph, access, inner) || stride == TX_UNEVEN_STRIDE ||
-      (!tx_is_constant(tx_extent(inner)) && tx_extent(inner)->range.low < 1))
+  if (is_padded_along(graph, access, outer) || is_padded_along(graph, access, inner) ||
+      stride == TX_UNEVEN_STRIDE || (!tx_is_constant(tx_extent(inner)) && tx_extent(inner)->range.low < 1))
     return false;
   tx_expr along_outer = tx_times(graph, tx_multiply(graph, outer, tx_extent(inner)), stride);
   return !tx_mentions(graph, tx_subtract(graph, access->offset, along_outer), outer);

@@ -13,8 +13,8 @@ struct tx_template {
   const char *reason; // why a kernel takes it, for the plan
 
   // Kernels that are more than rows and columns are shown only to the templates that ask for them.
-  bool takes_split_reductions, takes_multi_output, takes_partners, takes_composites, takes_segments, takes_rankings,
-      takes_loops, takes_phases;
+  bool takes_split_reductions, takes_multi_output, takes_partners, takes_composites, takes_segments,
+      takes_rankings, takes_loops, takes_phases;
   // An element that is loaded outside the reductions is loaded only by the thread that stores to the same
   // place, and before that. The planner may then let a result overwrite an operand.
   bool works_in_place;

@@ -7,7 +7,7 @@ enum {
   // In every family, a warp's accumulators come in blocks of 16 rows. In lane l, accumulator i of a block is
   // at row l / 4 + i / 2 % 2 * 8 and column i / 4 * 8 + l % 4 * 2 + i % 2.
   TX_ACCUMULATOR_ROWS = 16,
-  TX_SUBTILE_COLUMNS = 64, // of a block, that an epilogue takes at a time
+  TX_SUBTILE_COLUMNS = 64,   // of a block, that an epilogue takes at a time
   TX_FARTHEST_PARTNER = 128, // so a lane has columns that are 1 apart, or any multiple of 8 up to half a tile
   // In shared memory, operands are swizzled tiles: rows of 128 bytes from a 1024-byte boundary on, with the
   // 16-byte chunk c of row r at c ^ r % 8. A row of 16-bit elements has TX_SWIZZLE_COLUMNS.

@@ -23,13 +23,16 @@ static bool can_clear(const tx_attention_builder *builder, tx_expr value_mask, t
 // than that.
 static bool has_many_queries(const tx_attention_builder *builder, const tx_product_form *form) {
   int box[TX_MOST_ROW_AXES];
-  return tx_tensor_core_of(&builder->match->variant->target) == &tx_wgmma && tx_shape_box(form, FEW_QUERIES, box) > 1;
+  return tx_tensor_core_of(&builder->match->variant->target) == &tx_wgmma &&
+         tx_shape_box(form, FEW_QUERIES, box) > 1;
 }
 
 // The forms, and whether this operand is a view in them.
-static bool is_view(const tx_attention_builder *builder, const tx_expr *operands, int which, tx_product_form *forms) {
+static bool is_view(const tx_attention_builder *builder, const tx_expr *operands, int which,
+                    tx_product_form *forms) {
   tx_expr value_axis = builder->axes[builder->model.depth];
-  return !(tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms) >> which & 1);
+  return !(tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms) >> which &
+           1);
 }
 
 // Only the forward kernel widens bytes.
@@ -48,17 +51,21 @@ static bool take_as_bytes(const tx_attention_builder *builder, tx_expr *operands
   return false;
 }
 
-static bool is_read_in_place(const tx_attention_builder *builder, tx_expr *operands, int which, tx_dtype type, int parts) {
+static bool is_read_in_place(const tx_attention_builder *builder, tx_expr *operands, int which, tx_dtype type,
+                             int parts) {
   tx_product_form forms[2];
   if (which != TX_QUERIES && parts == 1 && take_as_bytes(builder, operands, which, type))
     return true;
-  return tx_serves_as_operand(builder, operands[which], type, parts) && is_view(builder, operands, which, forms) &&
-         (which == TX_QUERIES || !tx_has_short_pages(&forms[which == TX_VALUES].b) || !has_many_queries(builder, forms));
+  return tx_serves_as_operand(builder, operands[which], type, parts) &&
+         is_view(builder, operands, which, forms) &&
+         (which == TX_QUERIES || !tx_has_short_pages(&forms[which == TX_VALUES].b) ||
+          !has_many_queries(builder, forms));
 }
 
 static tx_expr bare_source(const tx_attention_builder *builder, tx_expr operand) {
   tx_graph *graph = builder->graph;
-  return tx_without_single_indices(graph, tx_without_checks(graph, tx_behind_copies(graph, tx_on_axes(builder, operand))));
+  return tx_without_single_indices(
+      graph, tx_without_checks(graph, tx_behind_copies(graph, tx_on_axes(builder, operand))));
 }
 
 // A tile of keys then serves as the values too, if they start at one of its swizzled tiles. Clearing a value
@@ -67,8 +74,9 @@ static void find_values_in_keys(const tx_attention_builder *builder) {
   tx_graph *graph = builder->graph;
   const tx_attention_match *match = builder->match;
   tx_expr depth = builder->axes[builder->model.rank], element = builder->axes[builder->model.depth],
-          keys = bare_source(builder, match->operands[TX_KEYS]), values = bare_source(builder, match->operands[TX_VALUES]),
-          mask = match->output->mask, others = tx_other_conjuncts(graph, match->value_mask, mask);
+          keys = bare_source(builder, match->operands[TX_KEYS]),
+          values = bare_source(builder, match->operands[TX_VALUES]), mask = match->output->mask,
+          others = tx_other_conjuncts(graph, match->value_mask, mask);
   if (!tx_equals(others, 1))
     others = tx_other_conjuncts(graph, others, tx_for_some_user(graph, mask, match->operands[TX_VALUES]));
   if (!tx_equals(others, 1))
@@ -143,8 +151,8 @@ static tx_expr add_scores(const tx_attention_builder *builder, const tx_expr *op
                       tx_multiply(graph, operands[TX_QUERIES], as_real(graph, operands[TX_KEYS])));
   builder->attention->scores = tx_placed_like(scores, match->scores);
   scores->precision_parts = match->precision_parts;
-  score = tx_substitute(graph, score, &match->raw_score,
-                        (tx_expr[]){tx_read(graph, scores, builder->axes)}, 1);
+  score =
+      tx_substitute(graph, score, &match->raw_score, (tx_expr[]){tx_read(graph, scores, builder->axes)}, 1);
   return tx_add_pair_map(builder, &builder->attention->modified_scores,
                          tx_approximate_scores(builder, score));
 }
@@ -192,7 +200,8 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
                        const tx_key_reduction *output, const tx_key_reduction *row_sum) {
   tx_graph *graph = builder->graph;
   tx_attention *attention = builder->attention;
-  tx_expr score = for_each_pair(builder, output->score), gate = output->gate ? for_each_pair(builder, output->gate) : NULL;
+  tx_expr score = for_each_pair(builder, output->score),
+          gate = output->gate ? for_each_pair(builder, output->gate) : NULL;
   int first = graph->stages.count;
   tx_expr weight = add_scores(builder, operands, score), zero = tx_zero(graph, TX_F32),
           condition = tx_on_axes(builder, output->mask), mask = condition;

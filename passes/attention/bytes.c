@@ -11,8 +11,8 @@ enum {
 };
 
 bool tx_reads_bytes(tx_expr value) {
-  return value && value->op == TX_OP_READ && tx_type_bytes(value->stage->type) == 1 && value->stage->type != TX_BOOL &&
-         !value->stage->unrounded;
+  return value && value->op == TX_OP_READ && tx_type_bytes(value->stage->type) == 1 &&
+         value->stage->type != TX_BOOL && !value->stage->unrounded;
 }
 
 static bool is_widened_byte(tx_expr value) {
@@ -44,14 +44,15 @@ static tx_expr split_guarded(void *state, tx_expr original, tx_expr node) {
   const tx_attention_match *match = state;
   tx_graph *graph = match->graph;
   const tx_expr *parts = node->operands;
-  if (node->op != TX_OP_SELECT || !tx_equals_real(parts[2], 0) || tx_mentions(graph, parts[0], match->value_axis) ||
-      tx_mentions(graph, node, match->raw_score))
+  if (node->op != TX_OP_SELECT || !tx_equals_real(parts[2], 0) ||
+      tx_mentions(graph, parts[0], match->value_axis) || tx_mentions(graph, node, match->raw_score))
     return node;
   tx_expr bytes = find_scaled_bytes(graph, parts[1], match->value_axis);
   if (!bytes)
     return node;
   tx_expr scale = tx_substitute(graph, parts[1], &bytes, (tx_expr[]){tx_real(graph, bytes->type, 1)}, 1);
-  return tx_multiply(graph, tx_select(graph, parts[0], bytes, parts[2]), tx_select(graph, parts[0], scale, parts[2]));
+  return tx_multiply(graph, tx_select(graph, parts[0], bytes, parts[2]),
+                     tx_select(graph, parts[0], scale, parts[2]));
 }
 
 tx_expr tx_with_scales_apart(const tx_attention_match *match, tx_expr term) {

@@ -19,7 +19,9 @@ static tx_expr inner_value(const builder *builder, tx_expr written, tx_expr read
     if (placement->stage != read->stage || (kernel->is_multi_output && placement->offset != offset))
       continue;
     tx_expr value = builder->values[placement - builder->placements.items];
-    return kernel->partner_distance ? tx_read_within_pair(builder->graph, kernel, builder->current, written, placement, value) : value;
+    return kernel->partner_distance
+               ? tx_read_within_pair(builder->graph, kernel, builder->current, written, placement, value)
+               : value;
   }
   return tx_zero(builder->graph, read->type);
 }

@@ -35,8 +35,8 @@ static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
 
 // An empty one would leave the kernel no rows.
 bool tx_may_follow_product(const tx_kernel *kernel, const tx_usage *usage, const tx_stage *update) {
-  if (update->kind != TX_STAGE_UPDATE || update->combine != TX_COMBINE_REPLACE || update->length || tx_stage_points(update) == 0 ||
-      tx_find_stage(kernel->stages, update->base) >= 0)
+  if (update->kind != TX_STAGE_UPDATE || update->combine != TX_COMBINE_REPLACE || update->length ||
+      tx_stage_points(update) == 0 || tx_find_stage(kernel->stages, update->base) >= 0)
     return false;
   TX_EACH (use, usage[update->id].uses)
     if (tx_find_stage(kernel->stages, use->reader) >= 0)

@@ -48,8 +48,8 @@ static bool can_unroll(const tx_kernel *kernel) {
 static tx_expr problems_of(const tx_kernel *kernel) {
   if (kernel->stores.count == 0 || kernel->stores.items->stage->rank == 0 || tx_is_one_time(kernel) ||
       tx_is_collective(kernel) || tx_loop_around(kernel) || kernel->conditions.count > 0 ||
-      kernel->composite || kernel->members.count > 0 || kernel->is_multi_output || kernel->partner_distance || kernel->is_segmented ||
-      kernel->split_rows || kernel->position ||
+      kernel->composite || kernel->members.count > 0 || kernel->is_multi_output || kernel->partner_distance ||
+      kernel->is_segmented || kernel->split_rows || kernel->position ||
       (kernel->reductions.count > 0 ? !can_unroll(kernel) : !tx_equals(tx_extent(kernel->row), 1)))
     return NULL;
   TX_EACH (store, kernel->stores)

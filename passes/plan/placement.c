@@ -52,8 +52,10 @@ static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, t
 // Digits that a bounded size has parted join again only if they are in place before they are flattened.
 static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read, tx_expr offset) {
   const tx_stage *stage = read->stage;
-  return tx_at_placement(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) == offset ||
-         tx_flatten(graph, tx_at_placement(graph, reader, read)->operands, stage->shape, stage->rank) == offset;
+  return tx_at_placement(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) ==
+             offset ||
+         tx_flatten(graph, tx_at_placement(graph, reader, read)->operands, stage->shape, stage->rank) ==
+             offset;
 }
 
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
@@ -179,8 +181,8 @@ static bool try_last(const placer *placer, tx_placement *placement) {
 }
 
 static bool follows_product(const placer *placer, const tx_stage *anchor, const tx_placement *update) {
-  return anchor->precision_parts && placer->usage && !update->stage->is_part && update->inner_reads.count > 0 &&
-         tx_may_follow_product(placer->kernel, placer->usage, update->stage);
+  return anchor->precision_parts && placer->usage && !update->stage->is_part &&
+         update->inner_reads.count > 0 && tx_may_follow_product(placer->kernel, placer->usage, update->stage);
 }
 
 static bool try_as_read(const placer *placer, tx_placement *update) {

@@ -33,8 +33,8 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
 tx_placements tx_place_multi_output(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
                                     const tx_placement *stages);
 
-// Whether an update can be a product's store. It works in its base's memory, where nothing else of the kernel may
-// be.
+// Whether an update can be a product's store. It works in its base's memory, where nothing else of the kernel
+// may be.
 bool tx_may_follow_product(const tx_kernel *kernel, const tx_usage *usage, const tx_stage *update);
 // A stage's outer indices in the order in which they run through what it reads, as a cache's do not.
 void tx_order_as_read(tx_graph *graph, const tx_placement *reader, tx_expr *order);
@@ -44,12 +44,12 @@ static inline tx_expr tx_at_placement(tx_graph *graph, const tx_placement *place
   return tx_substitute(graph, expr, placement->stage->domain, placement->point, placement->stage->depth);
 }
 
-// Whether a read takes only the reader's own element or its partner (passes/plan/partners.c); and what it gives,
-// where the writer's own element has this value.
+// Whether a read takes only the reader's own element or its partner (passes/plan/partners.c); and what it
+// gives, where the writer's own element has this value.
 bool tx_reads_within_pair(tx_graph *graph, const tx_kernel *kernel, const tx_placement *reader, tx_expr read,
                           const tx_placement *writer);
-tx_expr tx_read_within_pair(tx_graph *graph, const tx_kernel *kernel, const tx_placement *reader, tx_expr read,
-                            const tx_placement *writer, tx_expr value);
+tx_expr tx_read_within_pair(tx_graph *graph, const tx_kernel *kernel, const tx_placement *reader,
+                            tx_expr read, const tx_placement *writer, tx_expr value);
 
 // That for a kernel with a composite (passes/plan/composite.c). Returns the refusal.
 const char *tx_place_around_composite(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);

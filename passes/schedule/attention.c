@@ -84,7 +84,8 @@ static void describe_heads(const tx_attention *attention, tx_lowered_attention *
   blocks[TX_QUERIES] = blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   blocks[TX_VALUES] = (int)tx_divide_up(count_head_blocks(pv, pv->column), lowered->slices) * lowered->slices;
   if (attention->has_values_in_keys)
-    blocks[TX_KEYS] = TX_MAX(blocks[TX_KEYS], attention->first_value / TX_SWIZZLE_COLUMNS + blocks[TX_VALUES]);
+    blocks[TX_KEYS] =
+        TX_MAX(blocks[TX_KEYS], attention->first_value / TX_SWIZZLE_COLUMNS + blocks[TX_VALUES]);
   lowered->precision_parts = attention->scores->precision_parts;
   const tx_view *views[] = {&qk->a, &qk->b, &pv->b};
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++) {
@@ -146,7 +147,8 @@ static double count_step(const attention_model *model, const tx_attention_params
   double scores = tile->rows * tile->columns, rate = tile->family->scores_per_cycle[tile->columns >= 128];
   double products = scores * blocks / rate,
          softmax = (scores * model->instructions + tile->rows * tx_output_columns(model->lowered)) / 128;
-  int widened = count_widened_bytes(model, TX_KEYS, tile->columns) + count_widened_bytes(model, TX_VALUES, tile->columns);
+  int widened = count_widened_bytes(model, TX_KEYS, tile->columns) +
+                count_widened_bytes(model, TX_VALUES, tile->columns);
   softmax += widened / 2.0 / WIDENED_PER_CYCLE;
   double groups = (double)tile->rows * tile->blocks_per_sm / GROUP_ROWS;
   double computing =
@@ -204,8 +206,8 @@ static void size_operands(const attention_model *model, tx_attention_params *par
   const tx_tile_params *tile = &params->tile;
   int *bytes = params->bytes;
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
-    bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) * tx_loaded_blocks(model->lowered, which) *
-                   model->lowered->parts[which] * TX_SWIZZLE_BYTES;
+    bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) *
+                   tx_loaded_blocks(model->lowered, which) * model->lowered->parts[which] * TX_SWIZZLE_BYTES;
   params->stage_bytes = bytes[TX_KEYS] + (is_loaded(model, TX_VALUES) ? bytes[TX_VALUES] : 0);
   int end = TX_MAX(bytes[TX_QUERIES], stages_over_queries(model, tile) ? tile->warps * TX_STAGING_BYTES : 0);
   for (int which = TX_KEYS; which <= TX_VALUES; which++) {
@@ -219,7 +221,8 @@ static void size_operands(const attention_model *model, tx_attention_params *par
 static void place_values(const attention_model *model, tx_attention_params *params) {
   const tx_tile_params *tile = &params->tile;
   if (is_loaded(model, TX_VALUES)) {
-    params->offsets[TX_VALUES] = params->offsets[TX_KEYS] + (is_persistent(tile) ? tile->stages : 1) * params->bytes[TX_KEYS];
+    params->offsets[TX_VALUES] =
+        params->offsets[TX_KEYS] + (is_persistent(tile) ? tile->stages : 1) * params->bytes[TX_KEYS];
     return;
   }
   int skipped = model->attention->first_value / TX_SWIZZLE_COLUMNS * tile->columns * TX_SWIZZLE_BYTES;
@@ -331,9 +334,11 @@ static bool has_small_blocks(const attention_model *model, const tx_tile_params 
 
 static void list_shape(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
   int box[TX_MOST_ROW_AXES];
-  if (has_small_blocks(model, &tile) && tile.rows > TX_ACCUMULATOR_ROWS && tx_shape_box(model->lowered->forms, tile.rows / 2, box) == 1)
+  if (has_small_blocks(model, &tile) && tile.rows > TX_ACCUMULATOR_ROWS &&
+      tx_shape_box(model->lowered->forms, tile.rows / 2, box) == 1)
     return;
-  list_tile(model, candidates, (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
+  list_tile(model, candidates,
+            (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
 }
 
 static void list_groups(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
@@ -346,7 +351,10 @@ static void list_groups(const attention_model *model, tx_candidates *candidates,
     tile.rows = groups * GROUP_ROWS;
     tile.warps = tile.rows / TX_ACCUMULATOR_ROWS * lowered->slices;
     // Eight threads copy a key.
-    int fewest = is_large ? 32 : is_wgmma ? 64 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS : 32,
+    int fewest = is_large                       ? 32
+                 : is_wgmma                     ? 64
+                 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS
+                                                : 32,
         most_blocks = is_wgmma ? 1 : MOST_RESIDENT_WARPS / tile.warps;
     for (tile.columns = fewest; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
       for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= most_blocks; tile.blocks_per_sm++)
@@ -370,7 +378,8 @@ static void list_small_blocks(const attention_model *model, tx_candidates *candi
 void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_lowered_attention *lowered = analysis->kernel->lowered;
   const tx_product_form *form = lowered->forms;
-  attention_model model = {analysis, lowered, analysis->kernel->composite->attention, .heads = tx_count_batches(form)};
+  attention_model model = {analysis, lowered, analysis->kernel->composite->attention,
+                           .heads = tx_count_batches(form)};
   tx_expr work[] = {lowered->score, lowered->gate, lowered->condition.value};
   model.instructions = SOFTMAX_INSTRUCTIONS + tx_nodes_cost(tx_nodes(analysis->graph, work, TX_COUNT(work)));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
@@ -388,7 +397,8 @@ tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, cons
   const tx_attention_params *attention = params;
   const tx_attention *stages = kernel->composite->attention;
   const tx_lowered_attention *lowered = kernel->lowered;
-  const char *words = tx_format(text->context, "%s%s%s%s", attention->paired ? ", paired" : "", lowered->slices > 1 ? ", sliced" : "",
-    stages->has_values_in_keys ? ", latent" : "", stages->has_byte_cache ? ", widened" : "");
+  const char *words = tx_format(
+      text->context, "%s%s%s%s", attention->paired ? ", paired" : "", lowered->slices > 1 ? ", sliced" : "",
+      stages->has_values_in_keys ? ", latent" : "", stages->has_byte_cache ? ", widened" : "");
   return tx_describe_tile(text, &attention->tile, words, 1);
 }

@@ -17,7 +17,8 @@ const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   if (!composite)
     return tx_tensor_core_for(&analysis->variant->target, analysis->kernel->reductions.items[0].stage->type);
   const tx_attention *attention = composite->attention;
-  bool needs_mma = composite->rounds_to == TX_F32 || (attention && (attention->has_short_pages || attention->has_byte_cache));
+  bool needs_mma = composite->rounds_to == TX_F32 ||
+                   (attention && (attention->has_short_pages || attention->has_byte_cache));
   return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 
@@ -80,12 +81,17 @@ double tx_count_batches(const tx_product_form *form) {
 }
 
 // An update may scatter its rows and its heads, and still keep each vector together.
-static int count_updated_together(tx_graph *graph, const tx_product_form *form, const tx_kernel_store *store) {
+static int count_updated_together(tx_graph *graph, const tx_product_form *form,
+                                  const tx_kernel_store *store) {
   tx_expr column = form->axes[form->column];
   int bytes = tx_type_bytes(store->stage->type);
-  for (int vector = tx_aligned_width(tx_extent(column), TX_VECTOR_BYTES / bytes); vector > 1 && vector * bytes >= 4; vector /= 2) {
+  for (int vector = tx_aligned_width(tx_extent(column), TX_VECTOR_BYTES / bytes);
+       vector > 1 && vector * bytes >= 4; vector /= 2) {
     tx_expr lane = tx_fresh_index(graph, tx_integer(graph, vector)),
-            place = tx_add(graph, tx_times(graph, tx_fresh_index(graph, tx_quotient(graph, tx_extent(column), vector)), vector), lane),
+            place = tx_add(
+                graph,
+                tx_times(graph, tx_fresh_index(graph, tx_quotient(graph, tx_extent(column), vector)), vector),
+                lane),
             first = tx_subtract(graph, tx_substitute(graph, store->offset, &column, &place, 1), lane);
     if (!tx_mentions(graph, first, lane) && tx_is_multiple(first, vector) &&
         !tx_mentions(graph, tx_substitute(graph, store->wanted, &column, &place, 1), lane))
@@ -98,7 +104,8 @@ static tx_store_path find_store_path(const tx_access_analysis *analysis, const t
                                      const tx_kernel_store *store) {
   tx_graph *graph = analysis->graph;
   if (tx_is_scattered(store))
-    return (tx_store_path){.vector = analysis->variant->unaligned ? 1 : count_updated_together(graph, form, store)};
+    return (tx_store_path){.vector =
+                               analysis->variant->unaligned ? 1 : count_updated_together(graph, form, store)};
   tx_expr row = form->axes[form->rows[0]], column = form->axes[form->column];
   bool downward =
       tx_stride_along(graph, store->offset, column) != 1 && tx_stride_along(graph, store->offset, row) == 1;

@@ -65,7 +65,9 @@ tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, c
                                  int count);
 
 // It is an update of the program's, whose places may be chosen by data, or be out of range.
-static inline bool tx_is_scattered(const tx_kernel_store *store) { return store->stage->target && !store->stage->is_part; }
+static inline bool tx_is_scattered(const tx_kernel_store *store) {
+  return store->stage->target && !store->stage->is_part;
+}
 
 // How a store leaves the staging buffer.
 typedef struct {

@@ -5,7 +5,8 @@ Each has the words that its schedules must have, and the sizes to run it with. N
 
 import re
 
-LATENT = """type T = bf16; type C = T; size B = 2, H = 20, N = 150, D = 576, E = 512, FIRST = 0, LONGEST = N - 9
+LATENT = """type T = bf16; type C = T
+size B = 2, H = 20, N = 150, D = 576, E = 512, FIRST = 0, LONGEST = N - 9
 input q: T[B, H, D]; weights good: C[B, N, D]; input longest: i32 = LONGEST
 cache[b, j, d] = C(where(j < LONGEST // (1 + 2 * b), good[b, j, d], nan))
 s[b, h, j] = where(j < longest // (1 + 2 * b), sum[d](q[b, h, d] * cache[b, j, d]) / 14, -inf)
@@ -14,7 +15,8 @@ output o[b, h, e < E] = sum[j](softmax(s)[b, h, j] * cache[b, j, FIRST + e])"""
 # Page 0 is NaN, and the table goes on with entries that lead there or are out of range.
 PAGED_LATENT = """type T = bf16; type C = T; size H = 20, P = 16, N = 6 * P + 3, D = 576, E = 512
 input q: T[2, H, D]; weights good: C[9, P, D]; input length: i32 = 4 * P
-pool[n, r, d] = C(where(n > 0, good[n, r, d], nan)); table = i32([[4, 2, 8, 3, 0, -1, 9], [5, 1, 0, 0, 0, 0, 0]])
+pool[n, r, d] = C(where(n > 0, good[n, r, d], nan))
+table = i32([[4, 2, 8, 3, 0, -1, 9], [5, 1, 0, 0, 0, 0, 0]])
 keys[b, j < N, d] = pool[table[b, j // P], j % P, d]; values[b, j, e < E] = keys[b, j, e]
 s[b, h, j] = where(j < length // (1 + 2 * b), sum[d](q[b, h, d] * keys[b, j, d]) / 14, -inf)
 output o[b, h, e] = sum[j](softmax(s)[b, h, j] * values[b, j, e])"""
@@ -75,8 +77,8 @@ LARGE_HEADS = {
 
 
 def quantised(key, value, names="", paged=False):
-    """`{x}` is an element of the cache, `{s}` its key's scale, `{z}` its zero point, and `{group}` and `{channel}`
-    other scales. With `names`, the results are named first. The scales of hidden keys are NaN."""
+    """`{x}` is an element of the cache, `{s}` its key's scale, `{z}` its zero point, and `{group}` and
+    `{channel}` other scales. With `names`, the results are named first. Hidden keys have NaN for scales."""
     rows, row = ("POOL, P", "table[b, j // P], j % P") if paged else ("B, N", "b, j")
     hidden = "n == 0" if paged else "r >= LONGEST // (1 + 2 * n)"
 
@@ -127,14 +129,22 @@ BYTE_CACHES = {
     ),
     "only_keys": ("widened", quantised(SCALED, "{x}"), ["V=bf16"]),
     "only_values": ("widened", quantised("{x}", SCALED), ["K=bf16 V=f8e4m3"]),
-    "scaled_pages": ("widened", quantised(SCALED, SCALED, paged=True), ["K=f8e4m3", "P=1 N=140", "P=64 N=2200 D=16"]),
+    "scaled_pages": (
+        "widened",
+        quantised(SCALED, SCALED, paged=True),
+        ["K=f8e4m3", "P=1 N=140", "P=64 N=2200 D=16"],
+    ),
     "named_scaled": ("widened", quantised(SCALED, SCALED, "named"), ["", "S=f32 K=f8e4m3"]),
     "named_pages": ("widened", quantised(SCALED, SCALED, "named", paged=True), ["", "S=f32"]),
     "rounded": ("widened", quantised(ROUNDED, ROUNDED), ["S=f32 K=f8e4m3", "T=f16 D=80 M=9"]),
     "zero_points": ("widened", quantised(SHIFTED, SHIFTED, "named", paged=True), ["K=u8"]),
     "groups": ("widened", quantised(GROUPED, SHIFTED), ["D=48"]),
     "channels": ("widened", quantised("T({x}) * {channel} / 64", "T({x}) * {channel} / 64", "named"), [""]),
-    "latent_bytes": ("sliced, latent, widened", LATENT, ["C=f8e4m3 N=70", "C=f8e4m3 H=3 D=320 E=192 FIRST=128"]),
+    "latent_bytes": (
+        "sliced, latent, widened",
+        LATENT,
+        ["C=f8e4m3 N=70", "C=f8e4m3 H=3 D=320 E=192 FIRST=128"],
+    ),
     "paged_latent_bytes": ("sliced, latent, widened", PAGED_LATENT, ["C=f8e4m3 H=9"]),
 }
 

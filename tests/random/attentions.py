@@ -184,7 +184,9 @@ def random_cache_attention(seed):
         )
     )
     text = random_attention(seed, chance.random() < 0.5, heads, change)
-    return re.sub(r", E = (\d+)", r", E = min(min(\1, D), 512)", text, count=1) if heads == LARGE_HEADS else text
+    return (
+        re.sub(r", E = (\d+)", r", E = min(min(\1, D), 512)", text, count=1) if heads == LARGE_HEADS else text
+    )
 
 
 def random_attention(seed, irregular=False, heads=HEADS, change=as_they_are):

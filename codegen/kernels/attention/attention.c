@@ -3,7 +3,8 @@
 
 tx_expr tx_top_of_warp(const tx_attention_writer *writer) {
   tx_graph *graph = writer->emitter->graph;
-  return tx_times(graph, tx_remainder(graph, writer->warp, writer->params->tile.rows / TX_ACCUMULATOR_ROWS), TX_ACCUMULATOR_ROWS);
+  return tx_times(graph, tx_remainder(graph, writer->warp, writer->params->tile.rows / TX_ACCUMULATOR_ROWS),
+                  TX_ACCUMULATOR_ROWS);
 }
 
 tx_expr tx_slice_of_warp(const tx_attention_writer *writer) {
@@ -95,8 +96,8 @@ static const char *declare_config(const tx_attention_writer *writer) {
           slices > 1 ? columns : (int)tx_axis_size(pv, pv->column), columns / 2);
   TX_LINE(emitter, "SLICES = %d, VALUES_IN_KEYS = %d,", slices, attention->has_values_in_keys);
   if (attention->has_byte_cache)
-    TX_LINE(emitter, "WIDENED_KEYS = %d, WIDENED_VALUES = %d, KEY_BLOCKS = %d,", params->widened[TX_KEYS], params->widened[TX_VALUES],
-            writer->lowered->head_blocks[TX_KEYS]);
+    TX_LINE(emitter, "WIDENED_KEYS = %d, WIDENED_VALUES = %d, KEY_BLOCKS = %d,", params->widened[TX_KEYS],
+            params->widened[TX_VALUES], writer->lowered->head_blocks[TX_KEYS]);
   TX_LINE(emitter, "SOFTMAX = %d, WIDE_WEIGHTS = %d, MASKS_VALUES = %d,", attention->row_max != NULL,
           attention->has_wide_weights, writer->lowered->value_mask != NULL);
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, KEY_OFFSET = %d, VALUE_OFFSET = %d,", params->tile.stages,

@@ -7,7 +7,8 @@ static tx_expr is_value_wanted(const void *writer, tx_work_tile at, tx_expr key)
 }
 
 static void copy_tile(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at) {
-  tx_copy_heads(&writer->sources[which], at, writer->own_chunk, tx_holds_values(writer, which) ? is_value_wanted : NULL, writer);
+  tx_copy_heads(&writer->sources[which], at, writer->own_chunk,
+                tx_holds_values(writer, which) ? is_value_wanted : NULL, writer);
 }
 
 void tx_emit_mma_attention(tx_attention_writer *writer) {

@@ -30,7 +30,8 @@ static const char *merge_splits(const tx_attention_writer *writer, const tx_subt
 }
 
 // All slices have these results, and the first stores them.
-static void store_per_query(const tx_attention_writer *writer, const tx_subtile *subtile, const tx_accumulators *output) {
+static void store_per_query(const tx_attention_writer *writer, const tx_subtile *subtile,
+                            const tx_accumulators *output) {
   tx_emitter *emitter = writer->emitter;
   tx_open_if(emitter, tx_below(emitter->graph, tx_slice_of_warp(writer), tx_integer(emitter->graph, 1)));
   tx_store_row_results(subtile, writer->lowered->per_query, output);

@@ -33,7 +33,8 @@ void tx_emit_mma_matmul(tx_matmul_writer *writer) {
           left = tx_times(graph, tx_remainder(graph, warp, writer->params->tile.columns / columns), columns);
   define_fetch(writer, work);
   tx_open_matmul_config(writer);
-  TX_LINE(emitter, "RUN_DISTANCE = %d,", writer->params->b_bytes / TX_SWIZZLE_BYTES * TX_SUBTILE_COLUMNS / columns);
+  TX_LINE(emitter, "RUN_DISTANCE = %d,",
+          writer->params->b_bytes / TX_SWIZZLE_BYTES * TX_SUBTILE_COLUMNS / columns);
   const char *arguments = tx_close_matmul_config(writer);
   writer->member = warp;
   tx_declare_accumulators(writer, " = {}");

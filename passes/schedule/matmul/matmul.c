@@ -51,9 +51,11 @@ static bool can_take_partners(const tx_kernel *kernel, const tx_product_form *fo
   int span = 2 * kernel->partner_distance;
   if (span == 0)
     return true;
-  bool is_plain = tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form);
+  bool is_plain =
+      tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form);
   return form->column == form->outputs - 1 && tx_is_multiple(tx_extent(form->axes[form->column]), span) &&
-         (span <= TX_SUBTILE_COLUMNS || (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
+         (span <= TX_SUBTILE_COLUMNS ||
+          (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
 }
 
 // Whether the products' operands, and the data that chooses them, come from outside the kernel.
@@ -97,8 +99,8 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(analysis->graph, &forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) && can_take_partners(kernel, forms) &&
-                 are_few_or_joined(analysis, forms)
+  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
+                 can_take_partners(kernel, forms) && are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
 }
@@ -209,7 +211,9 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   const tx_product_form *form = matmul->forms;
   tx_tile_params *tile = &params.tile;
   int64_t row_tiles = count_row_tiles(form, tile->rows);
-  if (row_tiles == INT64_MAX || params.warp_columns % TX_MAX(2 * analysis->kernel->partner_distance, 1) != 0 || (params.cluster > 1 && row_tiles < 2) ||
+  if (row_tiles == INT64_MAX ||
+      params.warp_columns % TX_MAX(2 * analysis->kernel->partner_distance, 1) != 0 ||
+      (params.cluster > 1 && row_tiles < 2) ||
       !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
     return;
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);

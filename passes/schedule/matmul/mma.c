@@ -59,8 +59,10 @@ static void list_small_tile(const tx_access_analysis *analysis, tx_candidates *c
 void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   int levels = tx_accumulates_in_two_levels(matmul->forms) ? 2 : 1;
-  tx_matmul_params params = {
-      .tile.family = tx_family_for(analysis), .cluster = 1, .warp_columns = TX_MAX(TX_SUBTILE_COLUMNS, 2 * analysis->kernel->partner_distance)};
+  tx_matmul_params params = {.tile.family = tx_family_for(analysis),
+                             .cluster = 1,
+                             .warp_columns =
+                                 TX_MAX(TX_SUBTILE_COLUMNS, 2 * analysis->kernel->partner_distance)};
   tx_tile_params *tile = &params.tile;
   // A warp that has more than a subtile has all the columns.
   int most_columns = params.warp_columns > TX_SUBTILE_COLUMNS ? params.warp_columns : 256;

@@ -68,7 +68,8 @@ inline float f16_value(unsigned short bits) {
 
 inline unsigned f8e4m3_pair_as_f16(unsigned short pair) {
   const auto widened = [](unsigned bits) -> unsigned {
-    return (bits & 0x7f) == 0x7f ? 0x7fff : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
+    return (bits & 0x7f) == 0x7f ? 0x7fff
+                                 : f16_bits(f16_value((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256);
   };
   return widened(pair & 0xff) | widened(pair >> 8) << 16;
 }
