@@ -34,7 +34,8 @@ LAYERS = {
     "paged_cache": (ROTATED + PAGED, ["", "E=32 T=20 K=1024"]),
     "bounded_paged_cache": (ROTATED.replace("size T = 70, ", "size T <= 100; size ") + PAGED, ["T=41 E=64"]),
     "padded_batch": (
-        """size B <= 4, T <= 40; input x: bf16[B, T, 128]; weights w: bf16[128, 128]; input place: bf16[40, 128]
+        """size B <= 4, T <= 40; input x: bf16[B, T, 128]; weights w: bf16[128, 128]
+        input place: bf16[40, 128]
         output y[b, t < T, c] = sum[k](x[b, t, k] * w[c, k]) + x[b, t, c] + place[t, c]""",
         ["B=3 T=5", "B=4 T=33"],
     ),

@@ -114,7 +114,8 @@ def random_multi_output(seed, widths=(8, 16, 16, 32, 6, 10), heights=(1, 1, 1, 2
     bounded = chance.random() < 0.3
     steady = not bounded and chance.random() < 0.1
     lines = [
-        f"size T {'<=' if bounded else '='} {rows}, K = {chance.choice(LENGTHS)}, W = {width}, P = {max(PLACES, rows + 5)}",
+        f"size T {'<=' if bounded else '='} {rows}, K = {chance.choice(LENGTHS)}, W = {width}",
+        f"size P = {max(PLACES, rows + 5)}",
         f"type R = {'i32' if kind == 'i8' else kind}; input pos: i32 = 3",
         f"{'weights' if steady else 'input'} x: {kind}[T, K]; weights g: {kind}[K]",
         NORMS[0] if kind == "i8" else chance.choice(NORMS),
