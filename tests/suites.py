@@ -100,7 +100,7 @@ HOST = [
     Row(
         "cache-attention",
         kernels,
-        "cache-attention --schedules 0 --count 10",
+        "cache-attention --schedules 0 --count 10 --set TX_SIM_MULTIPROCESSORS=12",
         sampled="cache-attention --schedules 0 --count 4 --stride 3",
     ),
     Row(

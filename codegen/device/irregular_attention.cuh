@@ -15,12 +15,12 @@ __device__ inline void visit_needed(int tiles, Test is_needed, Visit visit) {
   }
 }
 
-// SparseTiles, sparse_tiles: the `count` tiles that are needed and have not been taken, and into how many
-// parts they have been split. A whole warp asks. `pending` has a bit for each of the 32 tiles before
+// SparseTiles, sparse_tiles: the `count` tiles that are needed and have not been taken, into how many
+// parts they have been split, and how many the earlier parts have. A whole warp asks. `pending` has a bit for each of the 32 tiles before
 // `unseen`.
 template <class Test> struct SparseTiles {
   Test is_needed;
-  int count, unseen, last, parts = 1;
+  int count, unseen, last, parts = 1, skipped = 0;
   u32 pending = 0;
 
   __device__ void look_further() {
@@ -37,15 +37,20 @@ template <class Test> struct SparseTiles {
     return tile;
   }
 
-  template <int MOST_PARTS, int FEWEST_TILES> __device__ SparseTiles split(int part) const {
+  __device__ SparseTiles stretch(int before, int count, int parts) const {
     SparseTiles own = *this;
-    own.parts = max(min((count + FEWEST_TILES - 1) / FEWEST_TILES, MOST_PARTS), 1);
-    const int each = count / own.parts, longer = count % own.parts;
-    own.count = part < own.parts ? each + (part < longer) : 0;
-    int before = own.count > 0 ? part * each + min(part, longer) : 0;
+    own.parts = parts;
+    own.count = count;
+    own.skipped = before;
     ROLLED for (; before > __popc(own.pending); own.look_further()) before -= __popc(own.pending);
     ROLLED for (; before > 0; before--) own.pending &= own.pending - 1;
     return own;
+  }
+
+  template <int MOST_PARTS, int FEWEST_TILES> __device__ SparseTiles split(int part) const {
+    const int parts = max(min((count + FEWEST_TILES - 1) / FEWEST_TILES, MOST_PARTS), 1);
+    const int each = count / parts, longer = count % parts, own = part < parts ? each + (part < longer) : 0;
+    return stretch(own > 0 ? part * each + min(part, longer) : 0, own, parts);
   }
 };
 template <class Test> __device__ inline SparseTiles<Test> sparse_tiles(int tiles, Test is_needed) {
@@ -54,20 +59,23 @@ template <class Test> __device__ inline SparseTiles<Test> sparse_tiles(int tiles
   return {is_needed, __reduce_add_sync(~0u, count), __reduce_min_sync(~0u, first), tiles - 1};
 }
 
-// read_notice: from shared memory, by the one lane whose arrival then frees it. The compiler also learns that
-// all lanes have the same.
-template <class T> __device__ inline T read_notice(const T &notice) {
+// from_lane, read_notice: what one lane has; and what is in shared memory, by the one lane whose arrival then frees
+// it. The compiler also learns that all lanes have the same.
+template <class T> __device__ inline T from_lane(const T &value, int lane) {
   struct Words {
     u32 at[sizeof(T) / 4];
-  } words = same_bits<Words>(threadIdx.x % 32 ? T{} : notice);
-  UNROLL for (u32 &word : words.at) word = __shfl_sync(~0u, word, 0);
+  } words = same_bits<Words>(value);
+  UNROLL for (u32 &word : words.at) word = __shfl_sync(~0u, word, lane);
   return same_bits<T>(words);
+}
+template <class T> __device__ inline T read_notice(const T &notice) {
+  return from_lane(threadIdx.x % 32 ? T{} : notice, 0);
 }
 
 // WorkNotice, IrregularWgmmaAttention: the producer takes work tiles as it becomes free, and finds their
 // tiles of keys. It tells the other warps by notices in shared memory.
 struct WorkNotice {
-  int work_tile, count, parts;
+  int work_tile, count, parts, skipped;
 };
 template <class Plain, class C> struct IrregularWgmmaAttention : Plain {
   struct TileNotice {
@@ -128,7 +136,7 @@ template <class Plain, class C> struct IrregularWgmmaAttention : Plain {
   __device__ void produce(int work_tile, int split, Tiles tiles, Whole is_whole, Queries load_queries,
                           Keys load_keys, Values load_values) {
     if (split < tiles.parts)
-      announce({work_tile, tiles.count, tiles.parts});
+      announce({work_tile, tiles.count, tiles.parts, tiles.skipped});
     if (split < tiles.parts && tiles.count == 0)
       this->skip_keys(load_queries);
     ROLLED for (int before = -1, tile; before >= 0 || tiles.count > 0; before = tile) {
@@ -158,6 +166,41 @@ template <class Plain, class C> struct IrregularWgmmaAttention : Plain {
                [&](int) INLINED { softmax(notice.tile, notice.is_whole); });
   }
 };
+
+// deal_key_tiles: the needed tiles of all heads lie end to end, and each block takes an equal stretch, as in
+// stream-K. A head starts with a few tiles that stand for the time of its ends. Each of the `turns` tiles of
+// queries has blocks of its own, so that neighbours read the same keys at the same time. A whole warp asks
+// `count_tiles(work_tile)` of 32 heads at once, and then calls `visit(notice)` for each of the block's work tiles.
+template <int MOST_PARTS, int FEWEST_TILES, class Count, class Visit>
+__device__ inline void deal_key_tiles(int heads, int turns, Count count_tiles, Visit visit) {
+  constexpr int ENDS = 2;
+  const int lane = threadIdx.x % 32, turn = blockIdx.x % turns, block = blockIdx.x / turns, blocks = gridDim.x / turns;
+  const auto length_of = [&](int head) INLINED { return head < heads ? ENDS + count_tiles(head * turns + turn) : 0; };
+  int length, total = 0, longest = 0;
+  ROLLED for (int first = (heads - 1) / 32 * 32; first >= 0; first -= 32) {
+    length = length_of(first + lane);
+    total += __reduce_add_sync(~0u, length);
+    longest = max(longest, __reduce_max_sync(~0u, length));
+  }
+  const int share = max(max((total + blocks - 1) / blocks, (longest + MOST_PARTS - 2) / (MOST_PARTS - 1)), FEWEST_TILES);
+  ROLLED for (int first = 0, passed = 0; first < heads && passed < (block + 1) * share; first += 32) {
+    if (first > 0)
+      length = length_of(first + lane);
+    int end = length;
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+      const int left = __shfl_up_sync(~0u, end, distance);
+      end += lane >= distance ? left : 0;
+    }
+    end += passed;
+    passed = __shfl_sync(~0u, end, 31);
+    const int start = end - length + ENDS, earliest = min(start, end - 1) / share, latest = (end - 1) / share,
+              from = max(start, block * share);
+    const WorkNotice notice = {((block - earliest) * heads + first + lane) * turns + turn,
+                               min(end, (block + 1) * share) - from, latest - earliest + 1, from - start};
+    ROLLED for (u32 own = __ballot_sync(~0u, length > 0 && earliest <= block && block <= latest); own; own &= own - 1)
+      visit(from_lane(notice, __ffs(own) - 1));
+  }
+}
 
 // IrregularMmaAttention: each warp finds the tiles for itself, once to copy them and once to use them.
 template <Operand TYPE, class C> struct IrregularMmaAttention {

@@ -117,10 +117,11 @@ void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumul
     const tx_reduction *sum = &kernel->reductions.items[k];
     tx_expr own = tx_add(graph, tx_plus(graph, first, k * accumulators->columns / 2), at);
     name_accumulator(emitter, sum->result, block, own);
+    int distance = TX_MIN(kernel->partner_distance, accumulators->columns / 2);
     if (sum->partner) // a thread has four accumulators for every eight columns
       name_accumulator(
           emitter, sum->partner, block,
-          tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(kernel->partner_distance / 2, 1))));
+          tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(distance / 2, 1))));
   }
 }
 

@@ -13,6 +13,8 @@ enum {
   FEWEST_BALANCED_KEYS = 1024, // likewise, where splits only even out the blocks' work
   BALANCED_WORK_TILES = 8,     // for each SM then, most of which may turn out to be empty
   MOST_INTERLEAVED_HEADS = 8,
+  MOST_DEALING_TESTS = 1024, // by one lane
+  LONGEST_OVER_MEAN = 4,
   TUNED_IRREGULAR_SCHEDULES = 3,
   // Registers for scores, weights and output, where a thread has 232 or more, and where it has 160.
   MOST_VALUES = 176,
@@ -31,6 +33,8 @@ enum {
 // The share of the shorter of products and softmax that a lone group cannot hide. It is an estimate from
 // before the kernel had run on a GPU.
 static const double EXPOSED_SHARE = 0.9;
+// For each tile of queries. With more work than that, tickets balance it.
+static const double FEWEST_DEALT_BLOCKS = 0.25;
 
 typedef struct {
   const tx_access_analysis *analysis;
@@ -275,15 +279,34 @@ static int count_splits(const attention_model *model, const tx_attention_params 
 // keeps half the SMs busy, which takes most of the bandwidth. Timing could not tell whether that pays, as the
 // lengths change from run to run. There is `room` for so many splits of all sequences.
 static void list_balanced(const attention_model *model, tx_candidates *candidates, tx_attention_params params,
-                          double tiles, double room) {
+                          double room) {
   const tx_lowered_attention *lowered = model->lowered;
   double sequences = count_sequences(model->analysis->graph, lowered->forms, lowered->mask);
   params.tile.splits = count_splits(model, &params, room);
-  double cycles = count_cycles(model, &params, tiles);
-  if (room < 1 || lowered->slices > 1)
+  double cycles = count_cycles(model, &params, 1);
+  if (room < 1)
     params.fewest_key_tiles = FEWEST_BALANCED_KEYS / params.tile.columns;
   params.tile.splits =
       count_splits(model, &params, room * TX_MIN(TX_MAX(sequences / 2, 1), BALANCED_WORK_TILES));
+  TX_ADD_CANDIDATE(candidates, params, cycles);
+}
+
+// With large heads a work tile's ends take too long for many small splits, and few large ones would leave SMs
+// idle. But to deal out the work, each block must test every tile of every head.
+static bool should_deal(const attention_model *model, const tx_tile_params *tile, double tiles, double room) {
+  const tx_lowered_attention *lowered = model->lowered;
+  double blocks = model->analysis->variant->target.multiprocessors;
+  bool is_even = fmod(blocks, tiles) <= blocks / 8; // few are left over, if each tile of queries has as many
+  return lowered->is_ragged && !lowered->verdicts && lowered->slices > 1 && is_persistent(tile) && room >= FEWEST_DEALT_BLOCKS && is_even &&
+         ceil(model->heads / 32) * (double)model->analysis->columns / tile->columns <= MOST_DEALING_TESTS;
+}
+
+// There are splits enough for a sequence that is a few times as long as the mean.
+static void list_dealt(const attention_model *model, tx_candidates *candidates, tx_attention_params params, double tiles, double room) {
+  params.tile.splits = count_splits(model, &params, room);
+  double cycles = count_cycles(model, &params, tiles);
+  params.is_dealt = true;
+  params.tile.splits = count_splits(model, &params, LONGEST_OVER_MEAN * room) + 1;
   TX_ADD_CANDIDATE(candidates, params, cycles);
 }
 
@@ -309,8 +332,12 @@ static void list_tile(const attention_model *model, tx_candidates *candidates, t
   tile->reads_once = tiles == 1;
   double room =
       (double)model->analysis->variant->target.multiprocessors * tile->blocks_per_sm / (model->heads * tiles);
-  if (model->lowered->is_ragged && (tiles == 1 || (room >= 1 && model->lowered->slices > 1))) {
-    list_balanced(model, candidates, params, tiles, room);
+  if (should_deal(model, tile, tiles, room)) {
+    list_dealt(model, candidates, params, tiles, room);
+    return;
+  }
+  if (model->lowered->is_ragged && tiles == 1) {
+    list_balanced(model, candidates, params, room);
     return;
   }
   params.interleaved_heads = model->lowered->is_irregular ? count_interleaved_heads(model) : 1;
@@ -398,7 +425,7 @@ tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, cons
   const tx_attention *stages = kernel->composite->attention;
   const tx_lowered_attention *lowered = kernel->lowered;
   const char *words = tx_format(
-      text->context, "%s%s%s%s", attention->paired ? ", paired" : "", lowered->slices > 1 ? ", sliced" : "",
+      text->context, "%s%s%s%s", attention->paired ? ", paired" : attention->is_dealt ? ", dealt" : "", lowered->slices > 1 ? ", sliced" : "",
       stages->has_values_in_keys ? ", latent" : "", stages->has_byte_cache ? ", widened" : "");
   return tx_describe_tile(text, &attention->tile, words, 1);
 }

@@ -37,6 +37,8 @@ LARGE_HEADS = {
             "H=3 N=2200 D=264 E=40",
             "H=9 D=328 E=328",
             "B=3 H=3 N=70 LONGEST=4",
+            "B=37 H=2 N=700 D=264 E=16",
+            "H=70 N=600 D=264 E=64",
         ],
     ),
     "latent_prompt": (

@@ -1,4 +1,4 @@
-"""Products whose epilogues take RoPE and writes to a cache. Each is one launch on sm_80 and later."""
+"""Products whose epilogues take RoPE and writes to a cache. Each is one launch."""
 
 PROJECTED = """type F = bf16; size T = 70, K = 128, H = 2, E = 128
 input x: F[T, K]; weights w, u: F[H * E, K]
@@ -15,7 +15,7 @@ keys[pages[(pos + t) // 16], h, (pos + t) % 16, e] := y[t, h, e]
 values[pages[(pos + t) // 16], h, (pos + t) % 16, e] := heads(x, u)[t, h, e]"""
 
 LAYERS = {
-    "halves": (ROTATED + "output y", ["", "E=64 T=9 F=f16", "E=16 H=9", "E=256 H=1", "E=32 F=f32 K=512"]),
+    "halves": (ROTATED + "output y", ["", "E=64 T=9 F=f16", "E=16 H=9", "E=256 H=1", "E=32 T=20 K=512"]),
     "halves_by_remainder": (
         PROJECTED + "bias[h < H, e < E] = F(e - h) / 64; b[t, h, e] = z[t, h, e] + bias[h, e]\n"
         "output y[t, h, e < E] = (b[t, h, e % (E // 2)] * cos[t, e]"

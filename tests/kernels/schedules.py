@@ -221,7 +221,7 @@ def irregular_attention_tests(options):
 
 def check_cache_plan(text, sizes, words, tcc, folder):
     plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
-    assert re.search(rf"stages \d(, paired)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), plan
+    assert re.search(rf"stages \d(, paired|, dealt)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), plan
     assert not re.search(r"stores +(packed|k|v|s):", plan), plan
 
 

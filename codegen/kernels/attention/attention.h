@@ -48,6 +48,8 @@ const char *tx_define_loaders(const tx_attention_writer *writer, const char *par
 
 // Declares the `key_tiles` that the mask does not rule out: KeyTiles, or under an irregular mask SparseTiles.
 void tx_declare_key_tiles(tx_attention_writer *writer);
+// Returns how many those are, before any split, as one thread counts them.
+void tx_return_key_tile_count(const tx_attention_writer *writer);
 // Declares the lambda `is_whole(tile)`, by which the main loop of an irregular mask tells the softmax.
 void tx_define_is_whole(const tx_attention_writer *writer);
 // Whether the value of a key of the tile is to be read; if not, it is zero.

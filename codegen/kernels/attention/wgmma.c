@@ -83,6 +83,25 @@ static void for_each_work_tile(tx_attention_writer *writer, void (*role)(tx_atte
   tx_close(emitter);
 }
 
+static void produce_as_dealt(tx_attention_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_open_lambda(emitter, "count_tiles", "int work_tile");
+  tx_open_query_tile(writer, tx_named_index(emitter, "work_tile", writer->work_tiles->range.high));
+  tx_return_key_tile_count(writer);
+  tx_close(emitter);
+  tx_close_lambda(emitter);
+  tx_open_lambda(emitter, "visit", "WorkNotice announced");
+  TX_LINE(emitter, "const int work_tile = announced.work_tile;");
+  tx_open_query_tile(writer, tx_named_index(emitter, "work_tile", writer->work_tiles->range.high));
+  produce(writer);
+  tx_close(emitter);
+  tx_close_lambda(emitter);
+  const char *heads = tx_text(emitter, writer->qk.batches), *turns = tx_text(emitter, writer->qk.row_tiles);
+  TX_LINE(emitter, "deal_key_tiles<%d, %d>(%s, %s, count_tiles, visit);", writer->params->tile.splits,
+          writer->params->fewest_key_tiles, heads, turns);
+  TX_LINE(emitter, "%s.announce({-1});", writer->mainloop);
+}
+
 void tx_emit_wgmma_attention(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_expr multiprocessors = tx_integer(emitter->graph, emitter->plan->variant.target.multiprocessors);
@@ -100,7 +119,10 @@ void tx_emit_wgmma_attention(tx_attention_writer *writer) {
     type = tx_format(emitter->context, "IrregularWgmmaAttention<%s, %s>", type, writer->config);
   writer->mainloop = tx_open_producers(&writer->qk, type);
   tx_open_producer_warp(emitter, 0, false);
-  for_each_work_tile(writer, produce);
+  if (writer->params->is_dealt)
+    produce_as_dealt(writer);
+  else
+    for_each_work_tile(writer, produce);
   if (writer->lowered->value_mask) {
     tx_open_producer_warp(emitter, 1, false);
     for_each_work_tile(writer, mask_values);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 // A source's tile is a box for each 128 bytes of its contiguous axis. Blocks that share it divide the other.
+// A tile that skips columns is a box for each of its two runs.
 typedef struct {
   int contiguous, other, width;
 } box_axes;
@@ -17,10 +18,15 @@ static box_axes axes_of_boxes(const tx_tiling *tiling, const tx_matmul_source *s
                                   : (box_axes){tiling->form->depth, source->axes[0], width};
 }
 
+static int count_runs(const tx_tiling *tiling, const tx_matmul_source *source) {
+  return tiling->skipped_columns && source->view != &tiling->form->a ? 2 : 1;
+}
+
 static void add_maps(const tx_tiling *tiling, tx_matmul_source *source) {
   int sizes[TX_MAX_DOMAIN];
   memcpy(sizes, tiling->sizes, sizeof sizes);
   box_axes axes = axes_of_boxes(tiling, source);
+  sizes[axes.other] /= count_runs(tiling, source);
   sizes[axes.contiguous] = axes.width;
   sizes[axes.other] /= source->blocks;
   for (int part = 0; part < tx_count_parts(source->view); part++)
@@ -33,13 +39,15 @@ static void load_source(const tx_matmul_writer *writer, const tx_matmul_source *
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   box_axes axes = axes_of_boxes(tiling, source);
-  int boxes = tiling->sizes[axes.contiguous] / axes.width;
+  int runs = count_runs(tiling, source), boxes = runs * tiling->sizes[axes.contiguous] / axes.width;
   tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
                              tiling->sizes[axes.other] / source->blocks);
   for (int number = 0; number < boxes; number++) {
     tx_work_tile at = *work;
     at.origin[axes.other] = tx_add(graph, at.origin[axes.other], skipped);
-    at.origin[axes.contiguous] = tx_plus(graph, at.origin[axes.contiguous], (int64_t)number * axes.width);
+    int along = runs > 1 ? axes.other : axes.contiguous,
+        distance = runs > 1 ? tiling->sizes[along] / runs + tiling->skipped_columns : axes.width;
+    at.origin[along] = tx_plus(graph, at.origin[along], (int64_t)number * distance);
     const char *box = tx_box_at(tiling, source->view, at.origin);
     for (int part = 0; part < tx_count_parts(source->view); part++) {
       int offset = part * writer->params->part_bytes + source->offset + number * source->bytes / boxes;

@@ -63,6 +63,12 @@ static inline bool tx_is_trimmed(const tx_tile_params *tile) {
   return !tx_is_narrow(tile) && tile->columns % TX_SUBTILE_COLUMNS != 0;
 }
 
+// A narrow tile that is too narrow for whole pairs of partners is two runs of columns, and skips so many between
+// them.
+static inline int tx_count_skipped_columns(const tx_kernel *kernel, const tx_tile_params *tile) {
+  return tx_is_narrow(tile) ? TX_MAX(kernel->partner_distance - tile->columns / 2, 0) : 0;
+}
+
 // Of each node of the tree in which splits are merged. It has two levels if one warp would take long over
 // all.
 static inline int tx_merged_at_once(int splits) { return splits <= 16 ? splits : (int)ceil(sqrt(splits)); }
