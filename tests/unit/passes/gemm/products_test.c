@@ -35,6 +35,15 @@ Test(products, every_spelling_and_layout_is_one_kernel) {
                  1);
 }
 
+Test(products, eight_rows_leave_gemv_only_for_a_large_matrix) {
+  expect_product("input x: bf16[8, 4096]; weights w: bf16[4096, 4096]; output y = x @ transpose(w)", 1);
+  static const char *const others[] = {
+      "input x: bf16[4, 4096]; weights w: bf16[4096, 4096]; output y = x @ transpose(w)",
+      "input x: bf16[8, 1024]; weights w: bf16[4096, 1024]; output y = x @ transpose(w)"};
+  for (int k = 0; k < TX_COUNT(others); k++)
+    cr_expect_str_eq(last_kernel(plan_of(others[k]))->template->name, "gemv", "%s", others[k]);
+}
+
 Test(products, a_scale_follows_the_sum) {
   expect_product(SQUARES "output c[i, j] = sum[k](a[i, k] * b[k, j] / sqrt(512))", 1);
   expect_product(SQUARES "output c[i, j] = sum[k](-(0.3 * (a[i, k] * b[k, j])))", 1);
