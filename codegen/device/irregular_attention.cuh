@@ -16,8 +16,8 @@ __device__ inline void visit_needed(int tiles, Test is_needed, Visit visit) {
 }
 
 // SparseTiles, sparse_tiles: the `count` tiles that are needed and have not been taken, into how many
-// parts they have been split, and how many the earlier parts have. A whole warp asks. `pending` has a bit for each of the 32 tiles before
-// `unseen`.
+// parts they have been split, and how many the earlier parts have. A whole warp asks. `pending` has a bit for
+// each of the 32 tiles before `unseen`.
 template <class Test> struct SparseTiles {
   Test is_needed;
   int count, unseen, last, parts = 1, skipped = 0;
@@ -59,8 +59,8 @@ template <class Test> __device__ inline SparseTiles<Test> sparse_tiles(int tiles
   return {is_needed, __reduce_add_sync(~0u, count), __reduce_min_sync(~0u, first), tiles - 1};
 }
 
-// from_lane, read_notice: what one lane has; and what is in shared memory, by the one lane whose arrival then frees
-// it. The compiler also learns that all lanes have the same.
+// from_lane, read_notice: what one lane has; and what is in shared memory, by the one lane whose arrival then
+// frees it. The compiler also learns that all lanes have the same.
 template <class T> __device__ inline T from_lane(const T &value, int lane) {
   struct Words {
     u32 at[sizeof(T) / 4];
@@ -170,19 +170,23 @@ template <class Plain, class C> struct IrregularWgmmaAttention : Plain {
 // deal_key_tiles: the needed tiles of all heads lie end to end, and each block takes an equal stretch, as in
 // stream-K. A head starts with a few tiles that stand for the time of its ends. Each of the `turns` tiles of
 // queries has blocks of its own, so that neighbours read the same keys at the same time. A whole warp asks
-// `count_tiles(work_tile)` of 32 heads at once, and then calls `visit(notice)` for each of the block's work tiles.
+// `count_tiles(work_tile)` of 32 heads at once, and then calls `visit(notice)` for each of the block's work
+// tiles.
 template <int MOST_PARTS, int FEWEST_TILES, class Count, class Visit>
 __device__ inline void deal_key_tiles(int heads, int turns, Count count_tiles, Visit visit) {
   constexpr int ENDS = 2;
-  const int lane = threadIdx.x % 32, turn = blockIdx.x % turns, block = blockIdx.x / turns, blocks = gridDim.x / turns;
-  const auto length_of = [&](int head) INLINED { return head < heads ? ENDS + count_tiles(head * turns + turn) : 0; };
+  const int lane = threadIdx.x % 32, turn = blockIdx.x % turns, block = blockIdx.x / turns,
+            blocks = gridDim.x / turns;
+  const auto length_of = [&](int head)
+                             INLINED { return head < heads ? ENDS + count_tiles(head * turns + turn) : 0; };
   int length, total = 0, longest = 0;
   ROLLED for (int first = (heads - 1) / 32 * 32; first >= 0; first -= 32) {
     length = length_of(first + lane);
     total += __reduce_add_sync(~0u, length);
     longest = max(longest, __reduce_max_sync(~0u, length));
   }
-  const int share = max(max((total + blocks - 1) / blocks, (longest + MOST_PARTS - 2) / (MOST_PARTS - 1)), FEWEST_TILES);
+  const int share =
+      max(max((total + blocks - 1) / blocks, (longest + MOST_PARTS - 2) / (MOST_PARTS - 1)), FEWEST_TILES);
   ROLLED for (int first = 0, passed = 0; first < heads && passed < (block + 1) * share; first += 32) {
     if (first > 0)
       length = length_of(first + lane);
@@ -197,8 +201,8 @@ __device__ inline void deal_key_tiles(int heads, int turns, Count count_tiles, V
               from = max(start, block * share);
     const WorkNotice notice = {((block - earliest) * heads + first + lane) * turns + turn,
                                min(end, (block + 1) * share) - from, latest - earliest + 1, from - start};
-    ROLLED for (u32 own = __ballot_sync(~0u, length > 0 && earliest <= block && block <= latest); own; own &= own - 1)
-      visit(from_lane(notice, __ffs(own) - 1));
+    ROLLED for (u32 own = __ballot_sync(~0u, length > 0 && earliest <= block && block <= latest); own;
+                own &= own - 1) visit(from_lane(notice, __ffs(own) - 1));
   }
 }
 

@@ -119,9 +119,8 @@ void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumul
     name_accumulator(emitter, sum->result, block, own);
     int distance = TX_MIN(kernel->partner_distance, accumulators->columns / 2);
     if (sum->partner) // a thread has four accumulators for every eight columns
-      name_accumulator(
-          emitter, sum->partner, block,
-          tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(distance / 2, 1))));
+      name_accumulator(emitter, sum->partner, block,
+                       tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(distance / 2, 1))));
   }
 }
 

@@ -11,8 +11,10 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
   const tx_product_form *form = subtile->tiling->form;
   for (int axis = 0; axis < form->count; axis++)
     point[axis] = subtile->work->origin[axis];
-  tx_expr place = tx_add(graph, subtile->left, column), half = tx_quotient(graph, place, subtile->tiling->sizes[form->column] / 2);
-  point[form->column] = tx_add(graph, point[form->column], tx_add(graph, place, tx_times(graph, half, subtile->tiling->skipped_columns)));
+  tx_expr place = tx_add(graph, subtile->left, column),
+          half = tx_quotient(graph, place, subtile->tiling->sizes[form->column] / 2);
+  point[form->column] = tx_add(graph, point[form->column],
+                               tx_add(graph, place, tx_times(graph, half, subtile->tiling->skipped_columns)));
   tx_expr exists = tx_below(graph, point[form->column], tx_extent(form->axes[form->column]));
   if (subtile->work->columns)
     exists = tx_and(

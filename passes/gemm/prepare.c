@@ -116,13 +116,14 @@ static bool choose_ragged_type(preparer *preparer) {
   return tx_is_float(preparer->sum->type);
 }
 
-// With nearly its most rows, `gemv` cannot keep up with the memory: on an H200, eight take a large matrix in 16 bits
-// up to 1.4 times as long as wgmma does.
+// With nearly its most rows, `gemv` cannot keep up with the memory: on an H200, eight take a large matrix in
+// 16 bits up to 1.4 times as long as wgmma does.
 static bool outruns_gemv(const preparer *preparer, double rows) {
   const tx_gemm_operand *sides = preparer->factors.sides;
   const tx_stage *sum = preparer->sum;
   for (const tx_gemm_operand *side = sides; side < sides + 2; side++)
-    if (side->value->op != TX_OP_READ || side->type != preparer->type || !tx_stays_inside(preparer->graph, side->value))
+    if (side->value->op != TX_OP_READ || side->type != preparer->type ||
+        !tx_stays_inside(preparer->graph, side->value))
       return false;
   return rows >= TX_FEW_ROWS - 1 && tx_is_half(preparer->type) && sum->depth == sum->rank + 1 &&
          !(sides[0].indices & sides[1].indices & tx_output_indices(sum)) &&
@@ -139,7 +140,8 @@ static bool is_large_enough(const preparer *preparer) {
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
-  return (narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) || outruns_gemv(preparer, narrower)) &&
+  return (narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) ||
+          outruns_gemv(preparer, narrower)) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum), gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
 }

@@ -297,12 +297,14 @@ static bool should_deal(const attention_model *model, const tx_tile_params *tile
   const tx_lowered_attention *lowered = model->lowered;
   double blocks = model->analysis->variant->target.multiprocessors;
   bool is_even = fmod(blocks, tiles) <= blocks / 8; // few are left over, if each tile of queries has as many
-  return lowered->is_ragged && !lowered->verdicts && lowered->slices > 1 && is_persistent(tile) && room >= FEWEST_DEALT_BLOCKS && is_even &&
+  return lowered->is_ragged && !lowered->verdicts && lowered->slices > 1 && is_persistent(tile) &&
+         room >= FEWEST_DEALT_BLOCKS && is_even &&
          ceil(model->heads / 32) * (double)model->analysis->columns / tile->columns <= MOST_DEALING_TESTS;
 }
 
 // There are splits enough for a sequence that is a few times as long as the mean.
-static void list_dealt(const attention_model *model, tx_candidates *candidates, tx_attention_params params, double tiles, double room) {
+static void list_dealt(const attention_model *model, tx_candidates *candidates, tx_attention_params params,
+                       double tiles, double room) {
   params.tile.splits = count_splits(model, &params, room);
   double cycles = count_cycles(model, &params, tiles);
   params.is_dealt = true;
@@ -424,8 +426,12 @@ tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, cons
   const tx_attention_params *attention = params;
   const tx_attention *stages = kernel->composite->attention;
   const tx_lowered_attention *lowered = kernel->lowered;
-  const char *words = tx_format(
-      text->context, "%s%s%s%s", attention->paired ? ", paired" : attention->is_dealt ? ", dealt" : "", lowered->slices > 1 ? ", sliced" : "",
-      stages->has_values_in_keys ? ", latent" : "", stages->has_byte_cache ? ", widened" : "");
+  const char *words =
+      tx_format(text->context, "%s%s%s%s",
+                attention->paired     ? ", paired"
+                : attention->is_dealt ? ", dealt"
+                                      : "",
+                lowered->slices > 1 ? ", sliced" : "", stages->has_values_in_keys ? ", latent" : "",
+                stages->has_byte_cache ? ", widened" : "");
   return tx_describe_tile(text, &attention->tile, words, 1);
 }

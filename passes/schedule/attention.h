@@ -36,7 +36,7 @@ static inline int tx_loaded_blocks(const tx_lowered_attention *lowered, tx_atten
 
 typedef struct {
   tx_tile_params tile;
-  bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
+  bool paired;   // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
   bool is_dealt; // each block has an equal share of all the heads' tiles of keys, as in stream-K
   int fewest_key_tiles;  // of a split
   int interleaved_heads; // work tiles go through so many for one tile of queries before they take the next

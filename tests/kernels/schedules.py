@@ -15,20 +15,18 @@ from tests.kernels.attentions import (
     UNFUSED_GRADIENTS,
 )
 from tests.kernels.backward_passes import with_attention_gradients
-from tests.kernels.cache_attentions import BYTE_CACHES, LARGE_HEADS
 from tests.kernels.checks import check_file, check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
-from tests.kernels.layers import LAYERS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
-from tests.random.attentions import random_attention, random_cache_attention
+from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction, random_conversion
 from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
 from tests.random.loops import long_loop_with_gradient, random_loop
-from tests.random.multi_output import random_epilogue, random_multi_output
+from tests.random.multi_output import random_multi_output
 from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
 from tests.random.sorts import random_sort
@@ -55,23 +53,6 @@ def convolution_tests(options):
 def multi_output_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"multi_output/seed{seed}", *random_multi_output(seed), options)
-
-
-def check_one_product(text, sizes, tcc, folder):
-    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
-    assert re.findall(r"^kernel (?!packed)\S+: (\w+) ", plan, re.MULTILINE) == ["matmul"], plan
-    code = tcc(folder / "program.tx", *definitions(sizes), "--emit", "cuda")
-    assert "const int batch =" not in code, "its tiles do not take all the rows as one axis"
-
-
-def epilogue_tests(options):
-    for name, (text, all_sizes) in LAYERS.items():
-        for sizes in all_sizes:
-            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
-            yield f"{label}/plan", functools.partial(check_one_product, text, sizes)
-            yield from schedule_tests(label, text, sizes, options)
-    for seed in range(options.count):
-        yield from schedule_tests(f"epilogue/seed{seed}", *random_epilogue(seed), options)
 
 
 def batch_tests(options):
@@ -217,22 +198,6 @@ def irregular_attention_tests(options):
         if seed % 3 == 0:
             backward = with_attention_gradients(text, ["q"] if "_table" in text else None)
             yield from irregular_backward_tests(name, backward, "", options)
-
-
-def check_cache_plan(text, sizes, words, tcc, folder):
-    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
-    assert re.search(rf"stages \d(, paired|, dealt)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), plan
-    assert not re.search(r"stores +(packed|k|v|s):", plan), plan
-
-
-def cache_attention_tests(options):
-    for name, (words, text, all_sizes) in (LARGE_HEADS | BYTE_CACHES).items():
-        for sizes in all_sizes:
-            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
-            yield f"{label}/plan", functools.partial(check_cache_plan, text, sizes, words)
-            yield from schedule_tests(label, text, sizes, options)
-    for seed in range(options.count):
-        yield from schedule_tests(f"attention/seed{seed}", random_cache_attention(seed), "", options)
 
 
 def overlapped_programs(options):

@@ -36,7 +36,7 @@ build/tcc-batch starts CUDA, and any wrapper such as compute-sanitizer, once for
 
 import functools
 
-from tests.kernels import files, gradients, schedules, variants, workloads
+from tests.kernels import files, gradients, schedules, serving, variants, workloads
 from tests.kernels.command import run_test
 from tests.paths import BUILD
 from tests.runner import arguments
@@ -54,12 +54,12 @@ SUITES = {
     "ranges": schedules.range_tests,
     "loops": schedules.loop_tests,
     "sorts": schedules.sort_tests,
-    "epilogues": schedules.epilogue_tests,
+    "epilogues": serving.epilogue_tests,
     "experts": schedules.expert_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
     "irregular-attention": schedules.irregular_attention_tests,
-    "cache-attention": schedules.cache_attention_tests,
+    "cache-attention": serving.cache_attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,
     "variants": variants.variant_tests,

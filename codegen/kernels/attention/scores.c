@@ -33,7 +33,8 @@ void tx_return_key_tile_count(const tx_attention_writer *writer) {
   fetch_uniform(writer, writer->lowered->mask);
   TX_LINE(emitter, "int needed = 0;");
   tx_work_tile at_keys = writer->work;
-  tx_expr tile = tx_open_count(emitter, "_Pragma(\"unroll 8\")", "tile", (int)writer->qk.counts[form->column]->range.high);
+  tx_expr tile = tx_open_count(emitter, "_Pragma(\"unroll 8\")", "tile",
+                               (int)writer->qk.counts[form->column]->range.high);
   at_keys.origin[form->column] = tx_times(emitter->graph, tile, writer->params->tile.columns);
   tx_open_if(emitter, tx_below(emitter->graph, tile, writer->qk.counts[form->column]));
   TX_LINE(emitter, "needed += %s;", tx_text(emitter, judge_tile(writer, &at_keys).sometimes));

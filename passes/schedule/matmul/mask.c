@@ -23,7 +23,8 @@ static bool is_on_axes_alone(tx_graph *graph, tx_expr condition) {
 tx_expr tx_find_output_mask(tx_graph *graph, const tx_kernel *kernel, const tx_product_form *form) {
   tx_exprs values = {0};
   TX_EACH (store, kernel->stores) {
-    if (store->value->contents & TX_HAS_CHECK || form->groups.index || form->length)
+    if (store->value->contents & TX_HAS_CHECK || form->groups.index || form->length ||
+        kernel->partner_distance)
       return NULL;
     TX_PUSH(graph->context, values, store->value);
   }

@@ -52,8 +52,10 @@ static bool can_take_partners(const tx_kernel *kernel, const tx_product_form *fo
   if (span == 0)
     return true;
   bool is_plain = tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form);
-  return form->column == form->outputs - 1 && !tx_converts(form) && tx_is_multiple(tx_extent(form->axes[form->column]), span) &&
-         (span <= TX_SUBTILE_COLUMNS || (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
+  return form->column == form->outputs - 1 && !tx_converts(form) &&
+         tx_is_multiple(tx_extent(form->axes[form->column]), span) &&
+         (span <= TX_SUBTILE_COLUMNS ||
+          (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
 }
 
 // Whether the products' operands, and the data that chooses them, come from outside the kernel.
@@ -142,7 +144,7 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
   if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
-  if (!form->guard && !kernel->partner_distance && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
+  if (!form->guard && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
     matmul->mask = tx_find_output_mask(graph, kernel, form);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }

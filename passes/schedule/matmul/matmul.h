@@ -63,8 +63,8 @@ static inline bool tx_is_trimmed(const tx_tile_params *tile) {
   return !tx_is_narrow(tile) && tile->columns % TX_SUBTILE_COLUMNS != 0;
 }
 
-// A narrow tile that is too narrow for whole pairs of partners is two runs of columns, and skips so many between
-// them.
+// A narrow tile that is too narrow for whole pairs of partners is two runs of columns, and skips so many
+// between them.
 static inline int tx_count_skipped_columns(const tx_kernel *kernel, const tx_tile_params *tile) {
   return tx_is_narrow(tile) ? TX_MAX(kernel->partner_distance - tile->columns / 2, 0) : 0;
 }

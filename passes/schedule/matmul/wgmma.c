@@ -29,6 +29,12 @@ static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
+static bool holds_pairs(const tx_kernel *kernel, const tx_tile_params *tile) {
+  if (tx_count_skipped_columns(kernel, tile))
+    return tile->columns >= 2 * FEWEST_COLUMNS;
+  return !kernel->partner_distance || tile->columns % (2 * kernel->partner_distance) == 0;
+}
+
 // From the cycles of one tile's two parts. An epilogue is slower between products than on its own.
 static double over_waves(tx_consumer_mode mode, double waves, double mainloop, double epilogue) {
   if (mode == TX_PING_PONG)
@@ -142,12 +148,6 @@ static bool may_share_widely(const tx_access_analysis *analysis) {
   const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
   return tx_straddles_lines(&form->b) && tx_is_half(tx_operand_type(form)) && !tx_converts(form) &&
          !form->groups.index && !form->length && analysis->variant->target.multiprocessors >= WIDE_CLUSTER;
-}
-
-static bool holds_pairs(const tx_kernel *kernel, const tx_tile_params *tile) {
-  if (tx_count_skipped_columns(kernel, tile))
-    return tile->columns >= 2 * FEWEST_COLUMNS;
-  return !kernel->partner_distance || tile->columns % (2 * kernel->partner_distance) == 0;
 }
 
 static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
