@@ -103,7 +103,7 @@ static bool find_converted_view(tx_graph *graph, tx_product_form *form, tx_expr 
   if (read != operand && operand->operands[0] != read) {
     tx_expr element = tx_variable(graph, read->type);
     form->b.conversion =
-        (tx_conversion){tx_substitute(graph, operand->operands[0], &read, &element, 1), element};
+        (tx_conversion){tx_substitute(graph, operand->operands[0], &read, &element, 1), .element = element};
   }
   return true;
 }
