@@ -121,13 +121,14 @@ static bool choose_ragged_type(preparer *preparer) {
 static bool outruns_gemv(const preparer *preparer, double rows) {
   const tx_gemm_operand *sides = preparer->factors.sides;
   const tx_stage *sum = preparer->sum;
-  for (const tx_gemm_operand *side = sides; side < sides + 2; side++)
-    if (side->value->op != TX_OP_READ || side->type != preparer->type ||
-        !tx_stays_inside(preparer->graph, side->value))
-      return false;
-  return rows >= TX_FEW_ROWS - 1 && tx_is_half(preparer->type) && sum->depth == sum->rank + 1 &&
-         !(sides[0].indices & sides[1].indices & tx_output_indices(sum)) &&
-         tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
+  const tx_gemm_operand *matrix =
+      &sides[tx_most_points(sum, sides[1].indices) > tx_most_points(sum, sides[0].indices)];
+  bool is_plain = matrix->value->op == TX_OP_READ && matrix->value->stage->kind == TX_STAGE_PARAMETER &&
+                  tx_is_half(matrix->type) && matrix->type == preparer->type &&
+                  !preparer->variant->unaligned && tx_stays_inside(preparer->graph, matrix->value) &&
+                  sum->depth == sum->rank + 1 &&
+                  !(sides[0].indices & sides[1].indices & tx_output_indices(sum));
+  return rows >= TX_FEW_ROWS - 1 && is_plain && tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum) / rows, 1 << 23);
 }
 
