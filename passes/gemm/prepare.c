@@ -3,6 +3,7 @@
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
 // Where that map would cost more, the product's kernel converts the operand as it loads it.
 #include "passes/gemm/prepare.h"
+#include "ir/affine.h"
 #include "passes/conv/convolution.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -116,20 +117,28 @@ static bool choose_ragged_type(preparer *preparer) {
   return tx_is_float(preparer->sum->type);
 }
 
-// With nearly its most rows, `gemv` cannot keep up with the memory: on an H200, eight take a large matrix in
-// 16 bits up to 1.4 times as long as wgmma does.
+// A parameter of 16 bits that the tensor cores can take with no copy.
+static bool is_plain_matrix(const preparer *preparer, tx_expr read) {
+  if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_PARAMETER ||
+      read->stage->type != preparer->type || !tx_is_half(preparer->type) || preparer->parts > 1 ||
+      preparer->variant->unaligned)
+    return false;
+  int last = read->count - 1;
+  return read->operands[last]->op == TX_OP_INDEX && tx_stays_inside(preparer->graph, read) &&
+         tx_is_multiple(read->stage->shape[last], TX_TMA_STRIDE_BYTES / 2);
+}
+
+// With nearly its most rows, `gemv` cannot keep up with the memory: on an H200, eight take a large matrix up
+// to 1.4 times as long as wgmma does.
 static bool outruns_gemv(const preparer *preparer, double rows) {
+  enum { FEWEST_ELEMENTS = 1 << 23 };
   const tx_gemm_operand *sides = preparer->factors.sides;
   const tx_stage *sum = preparer->sum;
-  const tx_gemm_operand *matrix =
-      &sides[tx_most_points(sum, sides[1].indices) > tx_most_points(sum, sides[0].indices)];
-  bool is_plain = matrix->value->op == TX_OP_READ && matrix->value->stage->kind == TX_STAGE_PARAMETER &&
-                  tx_is_half(matrix->type) && matrix->type == preparer->type &&
-                  !preparer->variant->unaligned && tx_stays_inside(preparer->graph, matrix->value) &&
-                  sum->depth == sum->rank + 1 &&
-                  !(sides[0].indices & sides[1].indices & tx_output_indices(sum));
-  return rows >= TX_FEW_ROWS - 1 && is_plain && tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
-         tx_is_at_least(preparer->graph, tx_stage_points(sum) / rows, 1 << 23);
+  int matrix = tx_most_points(sum, sides[1].indices) > tx_most_points(sum, sides[0].indices);
+  return rows >= TX_FEW_ROWS - 1 && tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
+         sum->depth == sum->rank + 1 && !(sides[0].indices & sides[1].indices & tx_output_indices(sum)) &&
+         is_plain_matrix(preparer, sides[matrix].value) &&
+         tx_is_at_least(preparer->graph, tx_stage_points(sum) / rows, FEWEST_ELEMENTS);
 }
 
 static bool is_large_enough(const preparer *preparer) {

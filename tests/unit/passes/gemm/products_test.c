@@ -39,6 +39,7 @@ Test(products, eight_rows_leave_gemv_only_for_a_large_matrix) {
   expect_product("input x: bf16[8, 4096]; weights w: bf16[4096, 4096]; output y = x @ transpose(w)", 1);
   static const char *const others[] = {
       "input x: bf16[4, 4096]; weights w: bf16[4096, 4096]; output y = x @ transpose(w)",
+      "input x: bf16[8, 4099]; input w: bf16[4096, 4099]; output y = x @ transpose(w)",
       "input x: bf16[8, 1024]; weights w: bf16[4096, 1024]; output y = x @ transpose(w)"};
   for (int k = 0; k < TX_COUNT(others); k++)
     cr_expect_str_eq(last_kernel(plan_of(others[k]))->template->name, "gemv", "%s", others[k]);
