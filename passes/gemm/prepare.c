@@ -137,7 +137,7 @@ static bool outruns_gemv(const preparer *preparer, double rows) {
   int matrix = tx_most_points(sum, sides[1].indices) > tx_most_points(sum, sides[0].indices);
   return rows >= TX_FEW_ROWS - 1 && tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
          sum->depth == sum->rank + 1 && !(sides[0].indices & sides[1].indices & tx_output_indices(sum)) &&
-         is_plain_matrix(preparer, sides[matrix].value) &&
+         sides[matrix].indices >> (sum->rank - 1) & 1 && is_plain_matrix(preparer, sides[matrix].value) &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum) / rows, FEWEST_ELEMENTS);
 }
 

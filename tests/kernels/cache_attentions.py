@@ -153,5 +153,5 @@ BYTE_CACHES = {
 # Between them they have each of those words, and are quick under compute-sanitizer.
 SMALLEST = {
     "latent": (LATENT, ["H=9 N=70 D=320 E=256"]),
-    "scaled": (BYTE_CACHES["scaled"][1], ["B=1 N=70"]),
+    "scaled": (BYTE_CACHES["scaled"][1], ["B=1 N=130"]),
 }
