@@ -5,16 +5,18 @@
 // is begun. Values that lie in the keys count as having landed once their scores have been computed.
 template <Operand TYPE, class C> struct SlicedWgmmaAttention : WgmmaAttention<TYPE, C> {
   using Plain = WgmmaAttention<TYPE, C>;
-  enum { WRITTEN = 1, READ = 2 }; // named barriers
+  // Every thread arrives for itself. Named barriers would do, but racecheck does not see what they order.
+  Pipeline<1> handover;
 
-  __device__ SlicedWgmmaAttention(char *shared, int warp) : Plain(shared, warp) {}
+  __device__ SlicedWgmmaAttention(char *shared, int warp)
+      : Plain(shared, warp), handover{shared_address(shared + C::HANDOVER)} {
+    if (threadIdx.x == 0)
+      handover.init(128, 128);
+    __syncthreads();
+  }
 
   __device__ bool leads() const { return this->consumer == 0; }
-
-  __device__ void start() const {
-    if (!leads())
-      named_barrier_arrive(READ, 256);
-  }
+  __device__ void start() const {} // there is no ping-pong
 
   template <class Word, int COUNT> __device__ static void write(char *&place, const Word (&words)[COUNT]) {
     UNROLL for (int k = 0; k < COUNT; k++, place += 512) * reinterpret_cast<Word *>(place) = words[k];
@@ -23,18 +25,23 @@ template <Operand TYPE, class C> struct SlicedWgmmaAttention : WgmmaAttention<TY
     UNROLL for (int k = 0; k < COUNT; k++, place += 512) words[k] = *reinterpret_cast<Word *>(place);
   }
 
-  // From each thread of the first warpgroup to its like in the second.
-  template <class... Arrays> __device__ void hand_over(Arrays &...arrays) const {
-    char *place = this->memory + C::HANDOVER + threadIdx.x % 128 * 4;
+  // From each thread of the first warpgroup to its like in the second. After the LAST, no warp needs the
+  // queries.
+  template <bool LAST = false, class... Arrays> __device__ void hand_over(Arrays &...arrays) {
+    char *place = this->memory + C::HANDOVER + 16 + threadIdx.x % 128 * 4;
     if (leads()) {
-      named_barrier_sync(READ, 256);
+      handover.wait_empty();
       (write(place, arrays), ...);
-      named_barrier_arrive(WRITTEN, 256);
+      mbarrier_arrive(handover.full());
+      if constexpr (LAST)
+        handover.wait_full();
     } else {
-      named_barrier_sync(WRITTEN, 256);
+      handover.wait_full();
       (read(place, arrays), ...);
-      named_barrier_arrive(READ, 256);
+      mbarrier_arrive(handover.full() + 8);
     }
+    handover.count++;
+    __syncwarp();
   }
 
   template <class Rows, class Precompute, class Softmax>
@@ -70,7 +77,7 @@ template <Operand TYPE, class C> struct SlicedWgmmaAttention : WgmmaAttention<TY
       Plain::template wait_and_release<0>(rows.output[0], C::VALUES_IN_KEYS ? this->keys : this->values);
       this->values.count += C::VALUES_IN_KEYS;
     }
-    hand_over(rows.row_max, rows.row_sum, rows.unit);
+    hand_over<true>(rows.row_max, rows.row_sum, rows.unit);
   }
 
   // After the epilogue, whose staging buffers are in their place.

@@ -9,9 +9,10 @@ enum {
   MOST_STAGES = 4,
   MOST_RESIDENT_WARPS = 8, // that have all the registers that a thread can have
   MOST_SPLITS = 64,
-  FEWEST_KEY_TILES = 4,        // of a split, since merging takes about as long
-  FEWEST_BALANCED_KEYS = 1024, // likewise, where splits only even out the blocks' work
-  BALANCED_WORK_TILES = 8,     // for each SM then, most of which may turn out to be empty
+  FEWEST_KEY_TILES = 4,          // of a split, since merging takes about as long
+  FEWEST_SMALL_BLOCK_KEYS = 256, // likewise, where tiles are small
+  FEWEST_BALANCED_KEYS = 1024,   // likewise, where splits only even out the blocks' work
+  BALANCED_WORK_TILES = 8,       // for each SM then, most of which may turn out to be empty
   MOST_INTERLEAVED_HEADS = 8,
   MOST_DEALING_TESTS = 1024, // by one lane
   LONGEST_OVER_MEAN = 4,
@@ -247,9 +248,10 @@ static bool fit_stages(const attention_model *model, tx_attention_params *params
       barrier_bytes = params->notices + (model->lowered->is_irregular ? TX_NOTICE_BYTES : 0);
   if (!stages_over_queries(model, tile))
     return tx_fit_shared_memory(target, tile, operand_bytes, barrier_bytes);
-  // The weights in 16 bits, and a float from each of the four lanes that share a row.
+  // Its barriers, the weights in 16 bits, and a float from each of the four lanes that share a row.
   params->handover = operand_bytes;
-  tile->barriers = operand_bytes + tile->rows * (2 * tile->columns + 4 * (int)sizeof(float));
+  tile->barriers =
+      operand_bytes + TX_STAGE_BARRIER_BYTES + tile->rows * (2 * tile->columns + 4 * (int)sizeof(float));
   tile->shared_bytes = tile->barriers + barrier_bytes;
   return tx_has_shared_memory(target, tile);
 }
@@ -366,8 +368,9 @@ static void list_shape(const attention_model *model, tx_candidates *candidates, 
   if (has_small_blocks(model, &tile) && tile.rows > TX_ACCUMULATOR_ROWS &&
       tx_shape_box(model->lowered->forms, tile.rows / 2, box) == 1)
     return;
+  int fewest = tile.rows < GROUP_ROWS ? FEWEST_SMALL_BLOCK_KEYS / tile.columns : FEWEST_KEY_TILES;
   list_tile(model, candidates,
-            (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
+            (tx_attention_params){tile, .fewest_key_tiles = fewest, .interleaved_heads = 1});
 }
 
 static void list_groups(const attention_model *model, tx_candidates *candidates, tx_tile_params tile) {
