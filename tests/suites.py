@@ -219,14 +219,14 @@ GPU = [
     Row(
         "cache-attention",
         kernels,
-        "cache-attention --schedules 0 --count 0 --only 0 --stride 3",
+        "cache-attention --schedules 0 --count 0 --only 0 --stride 4",
         long="cache-attention --every-schedule --count 100",
     ),
     Row("cache-attention-mma", kernels, None, long=f"cache-attention {MMA} --every-schedule"),
     Row(
         "epilogues",
         kernels,
-        f"{EPILOGUES} --schedules 0 --count 0",
+        f"{EPILOGUES} --schedules 0 --count 0 --only 0 --stride 2",
         long=f"{EPILOGUES} --every-schedule --count 100",
     ),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),

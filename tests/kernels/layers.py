@@ -15,7 +15,10 @@ keys[pages[(pos + t) // 16], h, (pos + t) % 16, e] := y[t, h, e]
 values[pages[(pos + t) // 16], h, (pos + t) % 16, e] := heads(x, u)[t, h, e]"""
 
 LAYERS = {
-    "halves": (ROTATED + "output y", ["", "T=12", "E=64 T=9 F=f16", "E=16 H=9", "E=256 H=1", "E=32 T=20 K=512"]),
+    "halves": (
+        ROTATED + "output y",
+        ["", "T=12", "E=64 T=9 F=f16", "E=16 H=9", "E=256 H=1", "E=32 T=20 K=512"],
+    ),
     "halves_by_remainder": (
         PROJECTED + "bias[h < H, e < E] = F(e - h) / 64; b[t, h, e] = z[t, h, e] + bias[h, e]\n"
         "output y[t, h, e < E] = (b[t, h, e % (E // 2)] * cos[t, e]"

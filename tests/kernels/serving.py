@@ -30,7 +30,9 @@ def epilogue_tests(options):
 
 def check_cache_plan(text, sizes, words, tcc, folder):
     plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
-    assert re.search(rf"stages \d(, paired|, dealt)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), plan
+    assert re.search(rf"stages \d(, paired|, dealt)?, {words}(, split|, warps| \(|$)", plan, re.MULTILINE), (
+        plan
+    )
     assert not re.search(r"stores +(packed|k|v|s):", plan), plan
 
 
