@@ -103,16 +103,24 @@ static void name_staged_loads(tx_emitter *emitter, const staged_kernel *staged, 
   }
 }
 
+static void name_accumulator(tx_emitter *emitter, tx_expr variable, const char *block, tx_expr at) {
+  const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, at));
+  if (!tx_is_float(variable->type))
+    sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(variable->type), sum);
+  tx_name_as(emitter, variable, sum, tx_open_loops(emitter));
+}
+
 void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumulators *accumulators,
                   const char *block, tx_expr first, tx_expr at) {
   tx_graph *graph = emitter->graph;
   for (int k = 0; k < kernel->reductions.count; k++) {
-    tx_expr result = kernel->reductions.items[k].result,
-            own = tx_plus(graph, first, k * accumulators->columns / 2);
-    const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, tx_add(graph, own, at)));
-    if (!tx_is_float(result->type))
-      sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum);
-    tx_name_as(emitter, result, sum, tx_open_loops(emitter));
+    const tx_reduction *sum = &kernel->reductions.items[k];
+    tx_expr own = tx_add(graph, tx_plus(graph, first, k * accumulators->columns / 2), at);
+    name_accumulator(emitter, sum->result, block, own);
+    int distance = TX_MIN(kernel->partner_distance, accumulators->columns / 2);
+    if (sum->partner) // a thread has four accumulators for every eight columns
+      name_accumulator(emitter, sum->partner, block,
+                       tx_binary(graph, TX_OP_XOR, own, tx_integer(graph, TX_MAX(distance / 2, 1))));
   }
 }
 
@@ -169,6 +177,24 @@ static const char *look_up_rows(const tx_tiling *tiling, const tx_work_tile *wor
   return "own_rows";
 }
 
+// Opens the block that stores a vector, and gives its offset. What chooses an update's places is loaded
+// before that, so that subtiles and stores can share the loads.
+static const char *open_store(tx_emitter *emitter, const tx_product_form *form, const tx_kernel_store *store,
+                              int vector, tx_expr exists, tx_expr *point) {
+  tx_graph *graph = emitter->graph;
+  if (!tx_is_scattered(store)) {
+    tx_open_if(emitter, exists);
+    return tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  }
+  tx_clamp_to_product(graph, form, vector, point);
+  const char *offset =
+                 tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs)),
+             *wanted =
+                 tx_text(emitter, tx_substitute(graph, store->wanted, form->axes, point, form->outputs));
+  tx_open(emitter, tx_format(emitter->context, "if ((%s) && (%s))", tx_text(emitter, exists), wanted));
+  return offset;
+}
+
 // `own_row` is the block's element of that array, if there is one.
 static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k, int first_column,
                      const char *own_row) {
@@ -208,9 +234,7 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
     TX_LINE(emitter, "const int row = __shfl_sync(~0u, %s, %s);", own_row, row_text);
     point[form->rows[0]] = tx_named_index(emitter, "row", tx_axis_size(form, form->rows[0]));
   }
-  tx_open_if(emitter, exists);
-  const char *offset =
-      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  const char *offset = open_store(emitter, form, store, path->vector, exists, point);
   TX_LINE(emitter, "*reinterpret_cast<%s *>(&%s[%s]) = value;", type,
           tx_pointer_to(emitter, store->stage, true), offset);
   tx_close(emitter);

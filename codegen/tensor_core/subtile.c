@@ -11,7 +11,10 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
   const tx_product_form *form = subtile->tiling->form;
   for (int axis = 0; axis < form->count; axis++)
     point[axis] = subtile->work->origin[axis];
-  point[form->column] = tx_add(graph, point[form->column], tx_add(graph, subtile->left, column));
+  tx_expr place = tx_add(graph, subtile->left, column),
+          half = tx_quotient(graph, place, subtile->tiling->sizes[form->column] / 2);
+  point[form->column] = tx_add(graph, point[form->column],
+                               tx_add(graph, place, tx_times(graph, half, subtile->tiling->skipped_columns)));
   tx_expr exists = tx_below(graph, point[form->column], tx_extent(form->axes[form->column]));
   if (subtile->work->columns)
     exists = tx_and(
@@ -26,6 +29,15 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
     exists =
         tx_and(graph, exists, tx_below(graph, point[form->rows[k]], tx_extent(form->axes[form->rows[k]])));
   return exists;
+}
+
+void tx_clamp_to_product(tx_graph *graph, const tx_product_form *form, int64_t vector, tx_expr *point) {
+  for (int axis = 0; axis < form->outputs; axis++) {
+    int64_t width = axis == form->column ? vector : 1;
+    tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
+    if (tx_is_tiled(form, axis))
+      point[axis] = tx_times(graph, tx_min(graph, tx_quotient(graph, point[axis], width), last), width);
+  }
 }
 
 typedef struct {
@@ -48,12 +60,7 @@ tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_ex
   const tx_product_form *form = subtile->tiling->form;
   tx_expr point[TX_MAX_DOMAIN];
   tx_expr exists = tx_locate_in_subtile(subtile, row, column, point);
-  for (int axis = 0; axis < form->outputs; axis++) {
-    int64_t width = axis == form->column ? fragment->lane->range.high + 1 : 1;
-    tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
-    if (tx_is_tiled(form, axis))
-      point[axis] = tx_times(graph, tx_min(graph, tx_quotient(graph, point[axis], width), last), width);
-  }
+  tx_clamp_to_product(graph, form, fragment->lane->range.high + 1, point);
   point[form->column] = tx_add(graph, point[form->column], fragment->lane);
   fragment->column = tx_add(graph, column, fragment->lane);
 

@@ -10,6 +10,7 @@ typedef struct {
   const tx_tile_params *tile;
   int sizes[TX_MAX_DOMAIN];      // of a tile along each axis
   tx_expr counts[TX_MAX_DOMAIN]; // of tiles along each axis
+  int skipped_columns;           // in the middle of a tile
   tx_expr row_tiles, batches;    // along all M axes together; and along the output's axes that are not tiled
 } tx_tiling;
 

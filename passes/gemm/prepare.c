@@ -3,6 +3,7 @@
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
 // Where that map would cost more, the product's kernel converts the operand as it loads it.
 #include "passes/gemm/prepare.h"
+#include "ir/affine.h"
 #include "passes/conv/convolution.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -126,6 +127,30 @@ static bool choose_ragged_type(preparer *preparer) {
   return tx_is_float(preparer->sum->type);
 }
 
+// A parameter of 16 bits that the tensor cores can take with no copy.
+static bool is_plain_matrix(const preparer *preparer, tx_expr read) {
+  if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_PARAMETER ||
+      read->stage->type != preparer->type || !tx_is_half(preparer->type) || preparer->parts > 1 ||
+      preparer->variant->unaligned)
+    return false;
+  int last = read->count - 1;
+  return read->operands[last]->op == TX_OP_INDEX && tx_stays_inside(preparer->graph, read) &&
+         tx_is_multiple(read->stage->shape[last], TX_TMA_STRIDE_BYTES / 2);
+}
+
+// With nearly its most rows, `gemv` cannot keep up with the memory: on an H200, eight take a large matrix up
+// to 1.4 times as long as wgmma does.
+static bool outruns_gemv(const preparer *preparer, double rows) {
+  enum { FEWEST_ELEMENTS = 1 << 23 };
+  const tx_gemm_operand *sides = preparer->factors.sides;
+  const tx_stage *sum = preparer->sum;
+  int matrix = tx_most_points(sum, sides[1].indices) > tx_most_points(sum, sides[0].indices);
+  return rows >= TX_FEW_ROWS - 1 && tx_tensor_core_of(&preparer->variant->target) == &tx_wgmma &&
+         sum->depth == sum->rank + 1 && !(sides[0].indices & sides[1].indices & tx_output_indices(sum)) &&
+         sides[matrix].indices >> (sum->rank - 1) & 1 && is_plain_matrix(preparer, sides[matrix].value) &&
+         tx_is_at_least(preparer->graph, tx_stage_points(sum) / rows, FEWEST_ELEMENTS);
+}
+
 static bool is_large_enough(const preparer *preparer) {
   const tx_stage *sum = preparer->sum;
   unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices,
@@ -138,7 +163,8 @@ static bool is_large_enough(const preparer *preparer) {
     return narrower >= FEWEST_QUANTISED_ROWS && narrower < FEWEST_ROWS &&
            tx_is_at_least(preparer->graph, tx_stage_points(sum), LEAST_QUANTISED_WORK);
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
-  return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+  return (narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) ||
+          outruns_gemv(preparer, narrower)) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum), gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
 }

@@ -10,6 +10,14 @@ static tx_expr count_cluster_rows(const tx_matmul_writer *writer) {
   return tx_quotient_up(writer->emitter->graph, writer->tiling.row_tiles, writer->params->cluster);
 }
 
+// The columns that a tile skips are the first runs of the next tiles.
+static tx_expr first_column(const tx_tiling *tiling, tx_expr across) {
+  tx_graph *graph = tiling->emitter->graph;
+  int run = tiling->tile->columns / 2;
+  tx_expr earlier = tx_remainder(graph, across, tiling->skipped_columns / run + 1);
+  return tx_subtract(graph, tx_times(graph, across, tiling->tile->columns), tx_times(graph, earlier, run));
+}
+
 static void rasterize(const tx_matmul_writer *writer, tx_expr tile, tx_work_tile *work) {
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
@@ -21,8 +29,7 @@ static void rasterize(const tx_matmul_writer *writer, tx_expr tile, tx_work_tile
   tx_expr top = tx_times(graph, rows->range.high <= group ? tx_integer(graph, 0) : tile, group);
   tx_expr height = tx_min(graph, tx_subtract(graph, rows, top), tx_integer(graph, group)),
           down = tx_take_digit(emitter, "down", &within, height);
-  work->origin[form->column] =
-      tx_times(graph, tx_define_below(emitter, "across", within, columns), tiling->tile->columns);
+  work->origin[form->column] = first_column(tiling, tx_define_below(emitter, "across", within, columns));
   tx_expr row = tx_add(graph, tx_times(graph, tx_add(graph, top, down), cluster),
                        tx_remainder(graph, emitter->block, cluster));
   row = tx_define_below(emitter, "row_tile", row, tx_times(graph, rows, cluster));
@@ -353,6 +360,7 @@ static void emit(tx_emitter *emitter) {
   list_sources(&writer);
   if (params->merging == TX_MAILED)
     TX_LINE(emitter, "ClusterMeeting meeting;");
+  writer.tiling.skipped_columns = tx_count_skipped_columns(emitter->kernel, tile);
   (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);
   if (params->merging == TX_MAILED)
     TX_LINE(emitter, "meeting.attend();");
@@ -363,6 +371,7 @@ const tx_template tx_matmul_template = {
     .reason = "it is a product that the tensor cores take",
     .takes_split_reductions = true,
     .takes_segments = true,
+    .takes_partners = true,
     .works_in_place = true,
     .estimate = tx_estimate_matmul,
     .lower = tx_lower_matmul,

@@ -1,4 +1,5 @@
 #include "passes/schedule/matmul/matmul.h"
+#include "ir/affine.h"
 #include "ir/domain.h"
 #include "passes/cost.h"
 #include "passes/schedule/matmul/mask.h"
@@ -50,6 +51,19 @@ static bool can_take_split_reductions(const tx_kernel *kernel, const tx_product_
   return true;
 }
 
+// Partners must lie along the columns, and in one warp's accumulators. Only plain main loops are sure to have
+// the registers for more than a subtile.
+static bool can_take_partners(const tx_kernel *kernel, const tx_product_form *form) {
+  int span = 2 * kernel->partner_distance;
+  if (span == 0)
+    return true;
+  bool is_plain = tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form);
+  return form->column == form->outputs - 1 && !tx_converts(form) &&
+         tx_is_multiple(tx_extent(form->axes[form->column]), span) &&
+         (span <= TX_SUBTILE_COLUMNS ||
+          (is_plain && span * kernel->reductions.count <= 2 * TX_FARTHEST_PARTNER));
+}
+
 // Whether the products' operands, and the data that chooses them, come from outside the kernel.
 static bool reads_only_memory(const tx_access_analysis *analysis) {
   TX_EACH (product, analysis->kernel->reductions) {
@@ -92,7 +106,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
         (k > 0 && !are_siblings(analysis->graph, &forms[0], &forms[k])))
       return NULL;
   return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
-                 are_few_or_joined(analysis, forms)
+                 can_take_partners(kernel, forms) && are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
 }

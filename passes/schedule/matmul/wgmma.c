@@ -32,6 +32,12 @@ static const double AFFINE_SLICE_CYCLES = 30, SLICE_CYCLES = 55, EXPOSED_DECODIN
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
 
+static bool holds_pairs(const tx_kernel *kernel, const tx_tile_params *tile) {
+  if (tx_count_skipped_columns(kernel, tile))
+    return tile->columns >= 2 * FEWEST_COLUMNS;
+  return !kernel->partner_distance || tile->columns % (2 * kernel->partner_distance) == 0;
+}
+
 // From the cycles of one tile's two parts. An epilogue is slower between products than on its own.
 static double over_waves(tx_consumer_mode mode, double waves, double mainloop, double epilogue) {
   if (mode == TX_PING_PONG)
@@ -173,6 +179,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
   if (params.warp_rows < TX_ACCUMULATOR_ROWS || columns * matmul->siblings > MOST_COLUMNS ||
       !has_registers(matmul, &params))
     return;
+  if (!holds_pairs(analysis->kernel, &params.tile))
+    return;
   // In ping-pong, each consumer would have to know the length of the other's sum.
   if (mode == TX_PING_PONG && matmul->forms->length)
     return;
@@ -203,7 +211,8 @@ static bool sums_columns(const tx_kernel *kernel) {
 static void list_narrow_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_target *target = &analysis->variant->target;
-  if (matmul->siblings == 1 || !tx_has_narrow_tiles(target, matmul->forms) || sums_columns(analysis->kernel))
+  bool has_few_tiles = matmul->siblings > 1 || analysis->kernel->partner_distance >= TX_SUBTILE_COLUMNS;
+  if (!has_few_tiles || !tx_has_narrow_tiles(target, matmul->forms) || sums_columns(analysis->kernel))
     return;
   for (int rows = 64; rows <= 128; rows *= 2)
     for (int columns = FEWEST_COLUMNS; columns < TX_SUBTILE_COLUMNS; columns *= 2)
@@ -284,7 +293,7 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
 static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_form *form) {
   tx_expr column = form->axes[form->column];
   TX_EACH (store, analysis->kernel->stores)
-    if (tx_stride_along(analysis->graph, store->offset, column) != 1 ||
+    if (tx_stride_along(analysis->graph, store->offset, column) != 1 || tx_is_scattered(store) ||
         (store->is_summed && store->stage->combine != TX_COMBINE_SUM))
       return false;
   bool has_whole_strips =
@@ -294,7 +303,7 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
          tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form) &&
-         !form->groups.index && !form->length && !form->guard;
+         !form->groups.index && !form->length && !form->guard && !analysis->kernel->partner_distance;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {
