@@ -83,7 +83,7 @@ $(BUILD)/%.c $(BUILD)/%.h: %.l
 
 # The compiler lists neither a generated header before it exists nor the files that TX_EMBED reads.
 $(filter $(BUILD)/frontend/%,$(LIBRARY_OBJECTS)): | $(GENERATED) $(GENERATED:.c=.h)
-$(call objects,$(shell grep -l TX_EMBED $(SOURCES))): $(wildcard frontend/*.tx codegen/device/* tests/sim/device/*)
+$(call objects,$(shell grep -l TX_EMBED $(SOURCES))): $(wildcard frontend/*.tx codegen/device/*.cuh codegen/device/*/*.cuh tests/sim/device/*)
 $(call objects,$(filter %/profiler.c,$(SOURCES))): $(wildcard $(NVTX_INCLUDE:=/nvtx3/nvToolsExt.h))
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(GENERATED:.c=.o))
 

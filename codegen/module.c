@@ -16,16 +16,16 @@ TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_convert, "codegen/device/convert.cuh");
 TX_EMBED(tx_device_quantised, "codegen/device/quantised.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
-TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
-TX_EMBED(tx_device_sliced_attention, "codegen/device/sliced_attention.cuh");
-TX_EMBED(tx_device_byte_cache, "codegen/device/byte_cache.cuh");
-TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
+TX_EMBED(tx_device_attention, "codegen/device/attention/forward.cuh");
+TX_EMBED(tx_device_sliced_attention, "codegen/device/attention/sliced.cuh");
+TX_EMBED(tx_device_byte_cache, "codegen/device/attention/byte_cache.cuh");
+TX_EMBED(tx_device_irregular_attention, "codegen/device/attention/irregular.cuh");
 TX_EMBED(tx_device_direct, "codegen/device/direct.cuh");
 TX_EMBED(tx_device_scatter, "codegen/device/scatter.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 TX_EMBED(tx_device_sort, "codegen/device/sort.cuh");
 TX_EMBED(tx_device_segment, "codegen/device/segment.cuh");
-TX_EMBED(tx_device_attention_backward, "codegen/device/attention_backward.cuh");
+TX_EMBED(tx_device_attention_backward, "codegen/device/attention/backward.cuh");
 
 static size_t length_of_name(const char *text) {
   size_t length = 0;

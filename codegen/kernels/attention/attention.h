@@ -1,6 +1,6 @@
 // The attention template's emitter. A work tile is a tile of queries and a stretch of their keys. All but how
 // the operands reach the tensor cores is the same with wgmma and with mma.sync
-// (codegen/device/attention.cuh).
+// (codegen/device/attention/forward.cuh).
 #pragma once
 
 #include "codegen/tensor_core/epilogue.h"

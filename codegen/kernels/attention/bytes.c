@@ -1,4 +1,4 @@
-// The conversions of 8-bit keys and values (codegen/device/byte_cache.cuh).
+// The conversions of 8-bit keys and values (codegen/device/attention/byte_cache.cuh).
 #include "codegen/kernels/attention/attention.h"
 
 enum { OCTET = 8 };

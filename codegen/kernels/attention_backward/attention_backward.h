@@ -1,5 +1,5 @@
 // The emitter of attention's backward pass. A work tile is a tile of keys, and a step is one of its tiles of
-// queries (codegen/device/attention_backward.cuh).
+// queries (codegen/device/attention/backward.cuh).
 #pragma once
 
 #include "codegen/tensor_core/epilogue.h"

@@ -49,7 +49,7 @@ def test_a_wrong_result_shows(check, monkeypatch, name):
 
 def test_the_page_and_the_comparisons_name_cases_that_exist():
     named = {name: row["topic"] for name, row in made_up_run.cases()["cases"].items()}
-    for name in named.keys() - dict(made_up_run.programs()):
+    for name in named.keys() - dict(made_up_run.programs()).keys() - dict(made_up_run.convolutions()).keys():
         assert CASES[name].topic == named[name]
     for case in CASES.values():
         assert not case.baseline or CASES[case.baseline[0]].topic == case.topic

@@ -1,5 +1,5 @@
 // Attention under an irregular mask: one whose tiles lie apart, or whose work only the data tells. The main
-// loops are those of attention.cuh, which here count the tiles that are needed, whatever their numbers are.
+// loops are those of forward.cuh, which here count the tiles that are needed, whatever their numbers are.
 
 // visit_needed: each lane visits every 32nd tile that is needed, in rising order. A test may wait for memory,
 // so several are made at once.
