@@ -14,15 +14,18 @@ TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
 TX_EMBED(tx_device_epilogue, "codegen/device/epilogue.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_convert, "codegen/device/convert.cuh");
+TX_EMBED(tx_device_quantised, "codegen/device/quantised.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
-TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
-TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
+TX_EMBED(tx_device_attention, "codegen/device/attention/forward.cuh");
+TX_EMBED(tx_device_sliced_attention, "codegen/device/attention/sliced.cuh");
+TX_EMBED(tx_device_byte_cache, "codegen/device/attention/byte_cache.cuh");
+TX_EMBED(tx_device_irregular_attention, "codegen/device/attention/irregular.cuh");
 TX_EMBED(tx_device_direct, "codegen/device/direct.cuh");
 TX_EMBED(tx_device_scatter, "codegen/device/scatter.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 TX_EMBED(tx_device_sort, "codegen/device/sort.cuh");
 TX_EMBED(tx_device_segment, "codegen/device/segment.cuh");
-TX_EMBED(tx_device_attention_backward, "codegen/device/attention_backward.cuh");
+TX_EMBED(tx_device_attention_backward, "codegen/device/attention/backward.cuh");
 
 static size_t length_of_name(const char *text) {
   size_t length = 0;
@@ -102,8 +105,11 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
                                tx_device_epilogue,
                                tx_device_matmul,
                                tx_device_convert,
+                               tx_device_quantised,
                                tx_device_mma,
                                tx_device_attention,
+                               tx_device_sliced_attention,
+                               tx_device_byte_cache,
                                tx_device_irregular_attention,
                                tx_device_attention_backward};
   for (int k = 0; k < TX_COUNT(files); k++)

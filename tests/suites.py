@@ -27,12 +27,14 @@ ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
 MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
 MODELS = "llama int4 gpt2 resnet18"
 BACKWARD = "attention-backward"
+EPILOGUES = "epilogues --set TX_THRESHOLD_DIVISOR=64"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
 CONVOLUTIONS = "convolutions --set TX_THRESHOLD_DIVISOR=64"
 SAVINGS = "savings --set TX_THRESHOLD_DIVISOR=4096"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
+QUANTISED = "quantised --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
 HOST = [
@@ -96,6 +98,20 @@ HOST = [
         f"{IRREGULAR} {SM86} --schedules 1 --count 0 --only heads_first --only stale_sinks",
         sampled=None,
     ),
+    Row(
+        "cache-attention",
+        kernels,
+        "cache-attention --schedules 0 --count 10 --set TX_SIM_MULTIPROCESSORS=12",
+        sampled="cache-attention --schedules 0 --count 4 --stride 3",
+    ),
+    Row(
+        "cache-attention-sm86",
+        kernels,
+        f"cache-attention {SM86} --schedules 0 --count 10 --stride 3",
+        sampled=None,
+    ),
+    Row("epilogues", kernels, f"{EPILOGUES} --schedules 0,7", sampled=f"{EPILOGUES} --schedules 0 --count 6"),
+    Row("epilogues-sm86", kernels, f"{EPILOGUES} {SM86} --schedules 1 --count 6", sampled=None),
     Row("products", kernels, "products --schedules 1"),
     Row("convolutions", kernels, f"{CONVOLUTIONS} --schedules 0 --count 20"),
     Row(
@@ -115,6 +131,12 @@ HOST = [
         kernels,
         f"{EXPERTS} --schedules 0 --count 6",
         sampled=f"{EXPERTS} --schedules 0 --count 6 --stride 2",
+    ),
+    Row(
+        "quantised",
+        kernels,
+        f"{QUANTISED} --schedules 0,3 --count 24",
+        sampled=f"{QUANTISED} --schedules 0 --count 9",
     ),
     Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'", sampled=None),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
@@ -172,6 +194,11 @@ GPU = [
     ),
     *watched("templates", "templates --schedules 0"),
     *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
+    *watched(
+        "quantised",
+        f"{QUANTISED} --schedules 0 --count 0 --only experts/0",
+        long=f"{QUANTISED} --schedules 0 --count 30",
+    ),
     *watched("loops", f"{LOOPS} --schedules 0 --count 6", long=f"{LOOPS} --schedules 0 --count 60"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
@@ -201,6 +228,19 @@ GPU = [
         long=f"{IRREGULAR} --every-schedule --count 100",
     ),
     Row("irregular-attention-mma", kernels, None, long=f"{IRREGULAR} {MMA} --every-schedule"),
+    Row(
+        "cache-attention",
+        kernels,
+        "cache-attention --schedules 0 --count 0 --only 0 --stride 4",
+        long="cache-attention --every-schedule --count 100",
+    ),
+    Row("cache-attention-mma", kernels, None, long=f"cache-attention {MMA} --every-schedule"),
+    Row(
+        "epilogues",
+        kernels,
+        f"{EPILOGUES} --schedules 0 --count 0 --only 0 --stride 2",
+        long=f"{EPILOGUES} --every-schedule --count 100",
+    ),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
     Row(
         "products-mma",
@@ -224,6 +264,12 @@ GPU = [
     Row("loops", kernels, f"{LOOPS} --schedules 0 --count 30", long=f"{LOOPS} --schedules 0,1,3 --count 300"),
     Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0,3", long=f"{EXPERTS} --every-schedule --count 200"),
+    Row(
+        "quantised",
+        kernels,
+        f"{QUANTISED} --schedules 0 --count 12",
+        long=f"{QUANTISED} --every-schedule --count 200",
+    ),
     Row(
         "experts-mma",
         kernels,

@@ -78,16 +78,14 @@ static bool is_only_reduced(tx_graph *graph, const tx_stage *stage, const tx_usa
   return is_reduced && !usage[stage->id].is_result;
 }
 
-// Unrolled, it would load an operand for each term, which takes longer than to store its result. Where a
-// transposed one's windows lie apart, a remainder picks the tap.
-static bool is_long_convolution(tx_graph *graph, const tx_stage *sum) {
-  enum { MOST_LOADS = 32 };
-  bool picks_taps = false;
+// As a transposed convolution does whose windows lie apart. Unrolled, it would load both factors of each
+// term.
+static bool picks_taps(tx_graph *graph, const tx_stage *sum) {
   tx_exprs remainders = tx_find_nodes(graph, sum->body, TX_OP_MODULO);
   TX_EACH (remainder, remainders)
-    picks_taps |= tx_is_grouping(*remainder) && !tx_varies_by_term(sum, *remainder);
-  return tx_most_points(sum, tx_reduced_indices(sum)) > MOST_LOADS &&
-         ((picks_taps && tx_is_product(graph, sum)) || tx_is_better_as_convolution(graph, sum));
+    if (tx_is_grouping(*remainder) && !tx_varies_by_term(sum, *remainder))
+      return tx_is_product(graph, sum);
+  return false;
 }
 
 void tx_unroll_all_pairs(tx_graph *graph) {
@@ -99,7 +97,7 @@ void tx_unroll_all_pairs(tx_graph *graph) {
   TX_EACH (at, stages) {
     tx_stage *stage = *at;
     if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage) &&
-        !is_long_convolution(graph, stage))
+        !picks_taps(graph, stage))
       stage->must_inline = unroll(graph, stage, ALL_PAIRS);
     TX_EACH (use, usage[stage->id].uses)
       use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP &&

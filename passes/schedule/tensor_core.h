@@ -22,13 +22,14 @@ typedef struct {
   int blocks_per_sm;
   bool reads_once;     // whole rows of its operands, each by one block
   bool rolls_epilogue; // the loop over subtiles is not unrolled
+  bool lacks_staging;  // its epilogue has no use for the buffers
   int staging, barriers,
       shared_bytes;         // in shared memory, which starts with the operands: two offsets, and its end
   int loads, load_barriers; // where the warps stage the tiles that the epilogue loads; 0 if they do not
 } tx_tile_params;
 
 // The fastest that has a main loop for the kernel. Only mma.sync has one for attention in split precision, or
-// with short pages.
+// with short pages or a cache of bytes.
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis);
 
 bool tx_has_shared_memory(const tx_target *target, const tx_tile_params *tile);
@@ -64,6 +65,11 @@ typedef struct {
 tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, const tx_expr *roots,
                                  int count);
 
+// It is an update of the program's, whose places may be chosen by data, or be out of range.
+static inline bool tx_is_scattered(const tx_kernel_store *store) {
+  return store->stage->target && !store->stage->is_part;
+}
+
 // How a store leaves the staging buffer.
 typedef struct {
   tx_view view;  // for TMA
@@ -86,5 +92,5 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
                              tx_kernel kernel);
 
 // Rolling is worth the quicker compilation where the work is hidden under another tile's products, or is long
-// anyway.
+// anyway. It is not possible where partners lie in different subtiles.
 bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden);

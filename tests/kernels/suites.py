@@ -17,11 +17,15 @@ ranges               --count random reductions and updates with bounds, beside t
 loops                --count random loops and scans, beside their unrolled twins or under a memory limit; with
                      --set TX_THRESHOLD_DIVISOR=64, short affine scans run in parallel
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
+epilogues            layers.py, whose plans are checked too, and --count random products with RoPE or updates
 experts              experts.py, and --count random products whose operands data chooses; with
                      --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
+quantised            quantised.py, and --count random products of quantised operands; with
+                     --set TX_THRESHOLD_DIVISOR=64, experts group their rows
 attention            attentions.py, whose plans are checked too, and --count random attentions
 attention-backward   the gradients of those
 irregular-attention  those whose masks or keys are chosen by data; with --set TX_THRESHOLD_DIVISOR=4096
+cache-attention      those with large heads, values that lie in their keys, or a cache of 8 bits
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
 variants             the cheapest program that reaches each variant of each template
@@ -34,7 +38,7 @@ build/tcc-batch starts CUDA, and any wrapper such as compute-sanitizer, once for
 
 import functools
 
-from tests.kernels import files, gradients, schedules, variants, workloads
+from tests.kernels import files, gradients, schedules, serving, variants, workloads
 from tests.kernels.command import run_test
 from tests.paths import BUILD
 from tests.runner import arguments
@@ -52,10 +56,13 @@ SUITES = {
     "ranges": schedules.range_tests,
     "loops": schedules.loop_tests,
     "sorts": schedules.sort_tests,
+    "epilogues": serving.epilogue_tests,
     "experts": schedules.expert_tests,
+    "quantised": schedules.quantised_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
     "irregular-attention": schedules.irregular_attention_tests,
+    "cache-attention": serving.cache_attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,
     "variants": variants.variant_tests,

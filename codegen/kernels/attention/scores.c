@@ -27,11 +27,29 @@ static bool needs_every_tile(const tx_attention_writer *writer) {
   return !writer->lowered->is_irregular && tx_equals(judge_tile(writer, &anywhere).sometimes, 1);
 }
 
+void tx_return_key_tile_count(const tx_attention_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  const tx_product_form *form = writer->qk.form;
+  fetch_uniform(writer, writer->lowered->mask);
+  TX_LINE(emitter, "int needed = 0;");
+  tx_work_tile at_keys = writer->work;
+  tx_expr tile = tx_open_count(emitter, "_Pragma(\"unroll 8\")", "tile",
+                               (int)writer->qk.counts[form->column]->range.high);
+  at_keys.origin[form->column] = tx_times(emitter->graph, tile, writer->params->tile.columns);
+  tx_open_if(emitter, tx_below(emitter->graph, tile, writer->qk.counts[form->column]));
+  TX_LINE(emitter, "needed += %s;", tx_text(emitter, judge_tile(writer, &at_keys).sometimes));
+  tx_close(emitter);
+  tx_close(emitter);
+  TX_LINE(emitter, "return needed;");
+}
+
 void tx_declare_key_tiles(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   int splits = writer->params->tile.splits;
   const char *count = tx_text(emitter, writer->qk.counts[writer->qk.form->column]), *split = "";
-  if (splits > 1)
+  if (writer->params->is_dealt)
+    split = ".stretch(announced.skipped, announced.count, announced.parts)";
+  else if (splits > 1)
     split = tx_format(emitter->context, ".split<%d, %d>(%s)", splits, writer->params->fewest_key_tiles,
                       tx_text(emitter, writer->work.split));
   fetch_uniform(writer, writer->lowered->mask);
@@ -107,9 +125,7 @@ static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at
 }
 
 static tx_subtile own_subtile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
-  tx_graph *graph = writer->emitter->graph;
-  return (tx_subtile){&writer->qk, at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
-                      tx_integer(graph, 0)};
+  return (tx_subtile){&writer->qk, at_keys, tx_top_of_warp(writer), tx_integer(writer->emitter->graph, 0)};
 }
 
 static void define_precompute(const tx_attention_writer *writer) {
@@ -135,6 +151,8 @@ static void define_softmax(const tx_attention_writer *writer) {
   tx_fragment fragment;
   tx_place_values(&subtile, placed, TX_COUNT(placed), writer->params->tile.columns, &fragment);
   placed[GATE] = tx_with_condition_bit(emitter, &fragment, lowered->condition, placed[GATE]);
+  if (attention->has_byte_cache) // its scales
+    tx_fetch_loads(emitter, &fragment, (tx_exprs){&placed[SCORE], placed[GATE] ? 2 : 1, 2});
   update_scores(emitter, &fragment, old, placed[SCORE]);
   apply_mask(writer, &at_keys, &fragment, placed[MASK]);
   if (attention->row_max)

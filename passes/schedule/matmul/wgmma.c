@@ -26,8 +26,17 @@ static const double FEW_STAGES_FACTOR = 1.03, TRIMMED_EPILOGUE_FACTOR = 1.5;
 // many elements of B in a cycle.
 static const double SPLITTING_CYCLES = 1200, SPLIT_PER_CYCLE = 1.45;
 static const double THREAD_ACCESS_FACTOR = 2, STRADDLING_FACTOR = 2; // on bytes
+// To decode 64 rows of 16 levels, on an H200.
+static const double AFFINE_SLICE_CYCLES = 30, SLICE_CYCLES = 55, EXPOSED_DECODING = 0.3,
+                    LONE_DECODER_FACTOR = 1.4;
 // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
 static const double CLUSTER_FACTOR = 0.97;
+
+static bool holds_pairs(const tx_kernel *kernel, const tx_tile_params *tile) {
+  if (tx_count_skipped_columns(kernel, tile))
+    return tile->columns >= 2 * FEWEST_COLUMNS;
+  return !kernel->partner_distance || tile->columns % (2 * kernel->partner_distance) == 0;
+}
 
 // From the cycles of one tile's two parts. An epilogue is slower between products than on its own.
 static double over_waves(tx_consumer_mode mode, double waves, double mainloop, double epilogue) {
@@ -50,9 +59,21 @@ static double count_moved_rows(const tx_matmul *matmul, const tx_matmul_params *
          (params->stage_bytes + THREAD_ACCESS_FACTOR * by_threads) / TX_SWIZZLE_BYTES;
 }
 
+// The tensor cores and the decoding overlap, the better if both consumers work at once.
+static double count_decoded_step(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const tx_product_form *form = matmul->forms;
+  double slices = (double)params->tile.rows / 64 * matmul->siblings * tx_tile_depth(form) / 16,
+         decoding = form->a.conversion.decoded->decoding->is_affine ? AFFINE_SLICE_CYCLES : SLICE_CYCLES,
+         multiplying = 16 * params->tile.columns / tx_wgmma.outputs_per_cycle;
+  decoding *= params->mode == TX_PING_PONG ? LONE_DECODER_FACTOR : 1;
+  return slices * (TX_MAX(decoding, multiplying) + EXPOSED_DECODING * TX_MIN(decoding, multiplying));
+}
+
 // Of one tile of K, where its loads keep up.
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
   const tx_product_form *form = matmul->forms;
+  if (tx_decodes(form))
+    return count_decoded_step(matmul, params);
   double columns = params->tile.columns * matmul->siblings,
          passes = (double)tx_depth_bytes(form) / TX_SWIZZLE_BYTES * tx_count_partial_products(form);
   double cycles = TX_MAX(params->tile.rows * columns / tx_wgmma.outputs_per_cycle * passes,
@@ -72,7 +93,8 @@ static double count_loaded_bytes(const tx_view *view, double bytes) {
 // Of one tile of K, with so many rows that exist.
 static double count_loading(const tx_matmul *matmul, const tx_matmul_params *params, double rows) {
   double a_bytes = count_loaded_bytes(&matmul->forms->a, rows / params->tile.rows * params->b_offset),
-         b_bytes = count_loaded_bytes(&matmul->forms->b, params->b_bytes * matmul->siblings);
+         b_bytes = count_loaded_bytes(&matmul->forms->b,
+                                      params->b_bytes * (tx_decodes(matmul->forms) ? 1 : matmul->siblings));
   return (a_bytes + b_bytes / params->cluster) / tx_wgmma.load_bytes_per_cycle;
 }
 
@@ -124,6 +146,8 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   const tx_product_form *form = matmul->forms;
   int accumulators = tx_count_accumulators(matmul, params), columns = tx_instruction_columns(matmul, params);
   bool is_ping_pong = params->mode == TX_PING_PONG, has_two_levels = tx_accumulates_in_two_levels(form);
+  if (tx_decodes(form))
+    return accumulators + (tx_scales_sums(form) ? columns : 0) <= MOST_ACCUMULATORS;
   if (tx_converts(form)) {
     int fragments = tx_depth_bytes(form) / 8 *
                     (has_two_levels ? tx_precision_parts(form) : params->warp_rows / TX_ACCUMULATOR_ROWS);
@@ -133,7 +157,7 @@ static bool has_registers(const tx_matmul *matmul, const tx_matmul_params *param
   if (!has_two_levels)
     return accumulators <= (is_ping_pong ? MOST_IN_PING_PONG : MOST_ACCUMULATORS);
   // An instruction cannot start within a transposed tile.
-  bool splits_a_square = columns % TX_SWIZZLE_COLUMNS && !tx_converts_b(form);
+  bool splits_a_square = columns % TX_SWIZZLE_COLUMNS && !tx_converts_b(form) && !form->scales.by_row;
   return accumulators <= MOST_ACCUMULATORS && !splits_a_square && !(is_ping_pong && params->tile.rows > 64);
 }
 
@@ -154,6 +178,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
                              .warp_columns = columns};
   if (params.warp_rows < TX_ACCUMULATOR_ROWS || columns * matmul->siblings > MOST_COLUMNS ||
       !has_registers(matmul, &params))
+    return;
+  if (!holds_pairs(analysis->kernel, &params.tile))
     return;
   // In ping-pong, each consumer would have to know the length of the other's sum.
   if (mode == TX_PING_PONG && matmul->forms->length)
@@ -185,7 +211,8 @@ static bool sums_columns(const tx_kernel *kernel) {
 static void list_narrow_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_target *target = &analysis->variant->target;
-  if (matmul->siblings == 1 || !tx_has_narrow_tiles(target, matmul->forms) || sums_columns(analysis->kernel))
+  bool has_few_tiles = matmul->siblings > 1 || analysis->kernel->partner_distance >= TX_SUBTILE_COLUMNS;
+  if (!has_few_tiles || !tx_has_narrow_tiles(target, matmul->forms) || sums_columns(analysis->kernel))
     return;
   for (int rows = 64; rows <= 128; rows *= 2)
     for (int columns = FEWEST_COLUMNS; columns < TX_SUBTILE_COLUMNS; columns *= 2)
@@ -198,7 +225,7 @@ static bool may_trim(const tx_access_analysis *analysis) {
   const tx_product_form *form = matmul->forms;
   return matmul->siblings == 1 && !sums_columns(analysis->kernel) && !form->b.transposed &&
          !tx_converts_b(form) && !tx_gathers(form) && !form->groups.index &&
-         !tx_accumulates_in_two_levels(form);
+         (!tx_accumulates_in_two_levels(form) || form->scales.by_row);
 }
 
 // The narrowest tiles that are no more than `most`, if those are no whole subtiles; otherwise 0.
@@ -215,11 +242,14 @@ static int trim_columns(const tx_access_analysis *analysis, int rows, int most, 
 // For one wave or two, and for one of wide clusters.
 static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_target *target = &analysis->variant->target;
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
   int one = trim_columns(analysis, 128, target->multiprocessors, TRIMMED_UNIT),
       two = trim_columns(analysis, 128, 2 * target->multiprocessors, TRIMMED_UNIT),
       resident = WIDE_CLUSTER * tx_count_resident_clusters(target, WIDE_CLUSTER, CONSUMERS * tx_wgmma.warps);
   if (one)
     list_tile(analysis, candidates, 128, one, TX_COOPERATIVE);
+  if (one && form->scales.by_row && tx_axis_size(form, form->rows[0]) <= 64)
+    list_tile(analysis, candidates, 64, one, TX_PING_PONG);
   if (two)
     list_tile(analysis, candidates, 128, two, TX_COOPERATIVE);
   for (int rows = 64; rows <= 128 && may_share_widely(analysis); rows *= 2) {
@@ -229,8 +259,25 @@ static void list_trimmed_tiles(const tx_access_analysis *analysis, tx_candidates
   }
 }
 
+// The threads that gather take 16 columns at a time.
+static void list_decoding_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_product_form *form = ((const tx_matmul *)analysis->kernel->lowered)->forms;
+  int fewest = tx_gathers(form) ? 2 * FEWEST_COLUMNS : FEWEST_COLUMNS,
+      most = tx_groups_columns(form) ? MOST_COLUMNS / 2 : MOST_COLUMNS;
+  for (int columns = fewest; columns <= most; columns += TX_MIN(columns, TX_SUBTILE_COLUMNS)) {
+    for (int rows = 64; rows <= 256; rows *= 2)
+      list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
+    if (columns >= tx_axis_size(form, form->column))
+      break;
+  }
+}
+
 void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
+  if (tx_decodes(matmul->forms)) {
+    list_decoding_tiles(analysis, candidates);
+    return;
+  }
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= MOST_COLUMNS; columns += 64) {
       list_tile(analysis, candidates, rows, columns, TX_COOPERATIVE);
@@ -246,7 +293,7 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
 static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_form *form) {
   tx_expr column = form->axes[form->column];
   TX_EACH (store, analysis->kernel->stores)
-    if (tx_stride_along(analysis->graph, store->offset, column) != 1 ||
+    if (tx_stride_along(analysis->graph, store->offset, column) != 1 || tx_is_scattered(store) ||
         (store->is_summed && store->stage->combine != TX_COMBINE_SUM))
       return false;
   bool has_whole_strips =
@@ -256,7 +303,7 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
          tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !tx_converts(form) &&
-         !form->groups.index && !form->length && !form->guard;
+         !form->groups.index && !form->length && !form->guard && !analysis->kernel->partner_distance;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {
