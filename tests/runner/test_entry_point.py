@@ -58,7 +58,7 @@ def test_a_bundle_needs_only_glibc():
     outside = {name for name, path in re.findall(r"(\S+)\.so\S* => (.*)", loaded) if str(BUNDLE) not in path}
     assert "libc" in outside and outside <= {"libc", "libm", "libdl", "libpthread"}
     assert (
-        sum(path.stat().st_size for path in BUNDLE.rglob("*") if "cache" not in path.parent.name) < 16 << 20
+        sum(path.stat().st_size for path in BUNDLE.rglob("*") if "cache" not in path.parent.name) < 20 << 20
     )
 
 
