@@ -180,9 +180,20 @@ static bool try_last(const placer *placer, tx_placement *placement) {
   return true;
 }
 
+static bool is_aimed_by_inner_read(tx_graph *graph, const tx_placement *update) {
+  TX_EACH (read, update->inner_reads)
+    for (int k = 0; k < update->stage->rank; k++)
+      if (tx_mentions(graph, update->stage->target[k], *read))
+        return true;
+  return false;
+}
+
+// The thread that finds an element's place is not the one that has its sum.
 static bool follows_product(const placer *placer, const tx_stage *anchor, const tx_placement *update) {
   return anchor->precision_parts && placer->usage && !update->stage->is_part &&
-         update->inner_reads.count > 0 && tx_may_follow_product(placer->kernel, placer->usage, update->stage);
+         update->inner_reads.count > 0 &&
+         tx_may_follow_product(placer->kernel, placer->usage, update->stage) &&
+         !is_aimed_by_inner_read(placer->graph, update);
 }
 
 static bool try_as_read(const placer *placer, tx_placement *update) {
