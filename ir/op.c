@@ -70,7 +70,10 @@ static double hurwitz_zeta(int order, double x) {
 }
 
 // The terms at negative points are, but for their sign, the difference of two such sums.
-double tx_polygamma(int order, double x) {
+double tx_polygamma(double which, double x) {
+  if (!(which >= 0 && which <= 170)) // whose factorial is the last that is finite
+    return NAN;
+  int order = (int)which;
   double sign = order % 2 ? 1 : -1, scale = sign * tgamma(order + 1), fraction = x - floor(x);
   if (!(x < 0))
     return scale * hurwitz_zeta(order, x);

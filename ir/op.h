@@ -60,7 +60,7 @@
   X(ERF, "erf", 1, FLOATS, 25, erf(a), 0, "erf#($0)", "") \
   X(ERFC, "erfc", 1, FLOATS, 45, erfc(a), 0, "erfc#($0)", "") \
   X(LGAMMA, "lgamma", 1, FLOATS, 90, lgamma_r(a, &(int){0}), 0, "log_gamma($0)", "") \
-  X(POLYGAMMA, "polygamma", 2, FLOATS, 400, tx_polygamma((int)a, b), 0, "polygamma($0, $1)", "") \
+  X(POLYGAMMA, "polygamma", 2, FLOATS, 400, tx_polygamma(a, b), 0, "polygamma($0, $1)", "") \
   X(BOX_MULLER, "box_muller", 2, FLOATS, 16, sqrt(-2 * log(a)) * cos(b), 0, "box_muller($0, $1)", "") \
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
   X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
@@ -151,5 +151,5 @@ int64_t tx_modulo(tx_dtype type, int64_t a, int64_t b);
 int64_t tx_integer_power(tx_dtype type, int64_t base, int64_t exponent);
 double tx_real_floor_divide(double a, double b);
 double tx_real_modulo(double a, double b);
-// Derivative number `order` + 1 of lgamma.
-double tx_polygamma(int order, double x);
+// Derivative number `which` + 1 of lgamma; NaN unless `which` is from 0 to 170.
+double tx_polygamma(double which, double x);
