@@ -122,6 +122,10 @@ static bool parts_fit(const tx_attention_match *match, const int *parts) {
           width = tx_extent(match->value_axis)->value.integer;
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
     tiles[k] = parts[k] * (int)tx_divide_up(k == TX_VALUES ? width : depth, TX_SWIZZLE_COLUMNS);
+  // The slices of a large head take the places of its parts.
+  if (TX_MAX(depth, width) > TX_LARGEST_PLAIN_HEAD &&
+      (parts[TX_QUERIES] > 1 || parts[TX_KEYS] > 1 || parts[TX_VALUES] > 1))
+    return false;
   int upstream = tiles[TX_VALUES] / parts[TX_VALUES] * match->precision_parts;
   return tx_split_attention_fits(target, tiles) &&
          (match->gradients.count == 0 || tx_split_backward_fits(target, tiles, upstream));

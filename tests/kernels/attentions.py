@@ -464,6 +464,11 @@ COMPARABLE_GRADIENTS = {
 
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {
+    "large_head_in_f32": (
+        """input q, k: f32[64, D]; input v: f32[64, E]
+        s = q @ transpose(k) / 16; output o = softmax(s) @ v""",
+        ["D=264 E=16", "D=64 E=320"],
+    ),
     "stale_f32": (spoiled(USUAL), ["T=f32 M=40", "T=f32 M=1 N=700"]),
     "stale_gradients": (
         spoiled(USUAL)

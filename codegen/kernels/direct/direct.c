@@ -213,11 +213,10 @@ static int count_lanes(const tx_direct_writer *windows, const tx_pool *pool) {
 
 // Declares an array of the sums at one place of each window, and gives its name.
 static const char *pick_sums(const tx_direct_writer *writer, const tx_pool *pool, const char *sums,
-                             const int *place) {
+                             int outputs, const int *place) {
   tx_emitter *emitter = writer->emitter;
   tx_writer text = {.context = emitter->context};
-  for (int output = 0, picked = 0; output < tx_direct_points(writer->params, tx_output_indices(writer->sum));
-       output++) {
+  for (int output = 0, picked = 0; output < outputs; output++) {
     bool is_there = true;
     for (int k = writer->sum->rank - 1, rest = output; k >= 0; rest /= writer->params->sizes[k--])
       is_there &= rest % pool->window[k] == place[k];
@@ -246,7 +245,10 @@ void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums) {
   tx_locate_in_box(&windows, indices, window, point);
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   for (int k = 0; k < kernel->reductions.count; k++) {
-    const char *array = kernel->is_multi_output ? pick_sums(writer, pool, sums, pool->places[k]) : sums;
+    const char *array =
+        kernel->is_multi_output
+            ? pick_sums(writer, pool, sums, tx_direct_points(writer->params, indices), pool->places[k])
+            : sums;
     tx_name_as(emitter, kernel->reductions.items[k].result,
                tx_format(emitter->context, "%s[%s * %d + %s]", array,
                          tx_loop_of(fragment.step) ? "step" : "0", lanes, tx_lane_text(&fragment)),
