@@ -39,12 +39,14 @@ def workload_headlines(page: Page) -> dict[str, str]:
     memory_peer = peer_of(chart.workload_bars(page, "Bound by memory"))
     shapes = page.table("Products", "shape")
     typical = page.sentence(*figures.SHAPE_MEANS)["even"]
+    card = page.sentence(*figures.SHAPES_MACHINE)["gpu"]
+    elsewhere = f", on an {card}" * (card != page.sentence(*figures.MACHINE)["gpu"])
     return {
         "14 memory-bound programs: norms, softmax, cross entropy, AdamW, RoPE, a stencil, a scan": (
             f"{memory['share']} of the copy rate, {memory['speedup']}x {memory_peer}"
         ),
         "a `bf16` matrix product; with a fused bias and GELU": speed("matmul", "linear_gelu"),
-        f"`bf16` products of {len(shapes)} shapes": f"typically {typical}x cuBLAS",
+        f"`bf16` products of {len(shapes)} shapes": f"typically {typical}x cuBLAS{elsewhere}",
         "an `f32` product, at a smaller error": speed("matmul_f32"),
         "attention, written as plain mathematics; with a window and capped scores": speed(
             "attention", "attention_window"
