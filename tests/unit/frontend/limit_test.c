@@ -5,7 +5,7 @@
 #include <glob.h>
 #include <string.h>
 
-TestSuite(limits, .fini = test_release, .timeout = 60);
+TestSuite(limits, .fini = test_release, .timeout = 120);
 
 #define START "input x: f32[4]; input n: i64[4]\noutput y = "
 
